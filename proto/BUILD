@@ -1,0 +1,5 @@
+load(":rules.bzl", "kiln_proto_library")
+
+package(default_visibility = ["//visibility:public"])
+
+kiln_proto_library(name = "kernel")
