@@ -3,3 +3,9 @@ load(":rules.bzl", "kiln_proto_library")
 package(default_visibility = ["//visibility:public"])
 
 kiln_proto_library(name = "kernel")
+
+kiln_proto_library(
+    name = "service",
+    grpc = True,
+    deps = ["kernel"],
+)
