@@ -7,30 +7,30 @@ dependencies:
   - compiler-rt=22.1
   - lld=22.1
   - sysroot_linux-64=2.28
-  - pkg-config
+  - pkg-config=0.29
   # C++ libraries
   - llvmdev=22.1
   - libgrpc=1.78
   - spdlog=1.17
   - gtest=1.17
-  - openssl=3
-  - cli11=2
+  - openssl=3.6
+  - cli11=2.7
   - rapidjson=1.1
-  - zstd
-  - zlib
+  - zstd=1.5
+  - zlib=1.3
   # The Python client and its tests
   - python=3.12
-  - numpy=2
-  - ml_dtypes
+  - numpy=2.5
+  - ml_dtypes=0.5
   - grpcio=1.78
-  - protobuf
-  - pytest
-  - grpcurl
+  - protobuf=6.33
+  - pytest=9.1
+  - grpcurl=1.9
   # Linters
   - clang-tools=22.1
-  - ruff
-  - mypy
-  - types-protobuf
-  - buildifier
-  - buf
-  - shellcheck
+  - ruff=0.16
+  - mypy=1.20
+  - types-protobuf=7.34
+  - buildifier=8.5
+  - buf=1.66
+  - shellcheck=0.11
