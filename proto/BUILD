@@ -2,10 +2,20 @@ load(":rules.bzl", "kiln_proto_library")
 
 package(default_visibility = ["//visibility:public"])
 
+kiln_proto_library(name = "ir")
+
 kiln_proto_library(name = "kernel")
 
 kiln_proto_library(
     name = "service",
     grpc = True,
     deps = ["kernel"],
+)
+
+kiln_proto_library(
+    name = "internal",
+    deps = [
+        "kernel",
+        "service",
+    ],
 )
