@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import kiln
 
-Array = NDArray[np.float32]
+Array = NDArray[np.floating]
 Weights = dict[str, tuple[Array, Array]]
 
 TOKENS, HIDDEN, HEADS, INNER = 128, 384, 12, 1536
@@ -74,8 +74,7 @@ def numpy_layer(x: Array, weights: Weights) -> Array:
     shares -= shares.max(-1, keepdims=True)
     np.exp(shares, out=shares)
     shares /= shares.sum(-1, keepdims=True)
-    by_head: Array = shares @ heads("value")
-    context = by_head.transpose(1, 0, 2).reshape(-1, HIDDEN)
+    context = (shares @ heads("value")).transpose(1, 0, 2).reshape(-1, HIDDEN)
     attended = add_and_norm(linear(context, "output"), x, "norm1")
     return add_and_norm(linear(gelu(linear(attended, "expand")), "contract"), attended, "norm2")
 

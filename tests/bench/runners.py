@@ -83,18 +83,13 @@ def onnx_runtime_runner(case, arguments):
     session = onnxruntime.InferenceSession(
         onnx_model(case, arguments).SerializeToString(), options, ["CPUExecutionProvider"]
     )
-    wrap = onnxruntime.OrtValue.ortvalue_from_numpy
-    values = {f"x{i}": wrap(aligned(arguments[i])) for i in range(len(case.inputs))}
-    values["out"] = wrap(aligned(unwritten_output(case)))
+    inputs = [aligned(array) for array in arguments[: len(case.inputs)]]
+    out = aligned(unwritten_output(case))
     binding = session.io_binding()
-    for name, value in values.items():
-        (binding.bind_ortvalue_output if name == "out" else binding.bind_ortvalue_input)(
-            name, value
-        )
-    # The binding does not own its arrays; `values`, held by the second closure, does.
-    return timed_from_python(
-        lambda: session.run_with_iobinding(binding), lambda: values["out"].numpy()
-    )
+    for i, array in enumerate(inputs):
+        binding.bind_cpu_input(f"x{i}", array)
+    binding.bind_ortvalue_output("out", onnxruntime.OrtValue.ortvalue_from_numpy(out))
+    return timed_from_python(lambda: session.run_with_iobinding(binding), lambda: out)
 
 
 def numpy_runner(case, arguments):
