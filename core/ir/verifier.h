@@ -1,0 +1,35 @@
+// Decides whether a tree of nodes is a program. Everything after it may assume so.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/ir/nodes.h"
+
+namespace kiln {
+
+// Code that recurses over the IR relies on these for its depth of stack.
+inline constexpr uint32_t kMaxStatementNesting = 256;
+inline constexpr uint32_t kMaxBracketNesting = 1000;
+inline constexpr uint32_t kMaxNodes = 10'000'000;
+inline constexpr size_t kMaxRank = 32;
+
+struct Violation {
+  // That of the nearest node that has one.
+  uint32_t origin;
+  std::string message;
+};
+
+enum class Provenance : uint8_t {
+  // Each variable and buffer is bound once, and nothing is internal to the compiler.
+  kInput,
+  // A pass may copy a binding, and use internal operators and loops.
+  kPass,
+};
+
+// Checks fields, types, scopes and limits of a module or a function. Safe on any node.
+std::optional<Violation> Verify(Node root, Provenance provenance);
+
+}  // namespace kiln
