@@ -19,3 +19,9 @@ kiln_proto_library(
         "service",
     ],
 )
+
+# For the Python package.
+exports_files([
+    "kiln/v1/kernel.proto",
+    "kiln/v1/service.proto",
+])

@@ -1,0 +1,41 @@
+// The values that a command line gives to a kernel's parameters and symbols.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/commands.h"
+#include "client/cli/safetensors.h"
+#include "client/cpp/module.h"
+
+namespace kiln::client {
+
+class Bindings {
+ public:
+  // Reads the assignments and the --inputs files. An assignment wins over those files.
+  static absl::StatusOr<Bindings> Parse(const Invocation& invocation);
+
+  // Nothing if the parameter was given no value.
+  absl::StatusOr<std::optional<Array>> TensorFor(const Parameter& parameter) const;
+  absl::StatusOr<std::optional<Argument>> ScalarFor(const Parameter& parameter) const;
+
+  // The assignments that name no parameter of `kernel` are its symbols.
+  absl::StatusOr<LaunchOptions> OptionsFor(const Kernel& kernel) const;
+
+  // Without the assignments whose names are in neither the parameters nor the shapes of `kernel`.
+  Bindings NarrowedTo(const Kernel& kernel) const;
+
+ private:
+  std::map<std::string, std::string> assignments_;
+  std::shared_ptr<NamedArrays> inputs_ = std::make_shared<NamedArrays>();
+  double timeout_seconds_ = 0;
+};
+
+// The error for a parameter that needs a value, and has none.
+absl::Status Missing(const Kernel& kernel, const Parameter& parameter);
+
+}  // namespace kiln::client

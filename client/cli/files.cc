@@ -1,0 +1,94 @@
+#include "client/cli/files.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "client/cli/npy.h"
+#include "client/cpp/status_macros.h"
+
+namespace kiln::client {
+namespace {
+
+using File = std::unique_ptr<FILE, decltype(&std::fclose)>;
+
+absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  if (!file) return absl::ErrnoToStatus(errno, path);
+  std::string content;
+  char block[1 << 16];
+  while (const size_t count = std::fread(block, 1, sizeof block, file.get())) {
+    content.append(block, count);
+  }
+  if (std::ferror(file.get()) != 0) return absl::ErrnoToStatus(errno, path);
+  return content;
+}
+
+template <typename T>
+absl::StatusOr<T> InFile(const std::string& path, absl::StatusOr<T> parsed) {
+  if (parsed.ok()) return parsed;
+  return absl::InvalidArgumentError(absl::StrCat(path, ": ", parsed.status().message()));
+}
+
+bool WriteArrays(FILE* file, std::string_view header, const NamedArrays& arrays) {
+  std::fwrite(header.data(), 1, header.size(), file);
+  for (const auto& [name, array] : arrays) {
+    if (!array.bytes.empty()) std::fwrite(array.bytes.data(), 1, array.bytes.size(), file);
+  }
+  return std::fflush(file) == 0 && std::ferror(file) == 0;
+}
+
+}  // namespace
+
+absl::StatusOr<Array> LoadNpy(const std::string& path, std::optional<DType> untyped_as) {
+  KILN_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
+  return InFile(path, ParseNpy(content, untyped_as));
+}
+
+absl::StatusOr<NamedArrays> LoadSafetensors(const std::string& path) {
+  KILN_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
+  return InFile(path, ParseSafetensors(content));
+}
+
+absl::Status SaveArrays(const std::string& path, const NamedArrays& arrays) {
+  const bool npy = path.ends_with(".npy");
+  if (npy && arrays.size() != 1) {
+    return absl::InvalidArgumentError(absl::StrCat(path, ": a .npy file holds one tensor, not ",
+                                                   arrays.size(), "; use .safetensors"));
+  }
+  const std::string header =
+      npy ? NpyHeader(arrays.begin()->second.type) : SafetensorsHeader(arrays);
+
+  struct stat existing{};
+  const bool exists = stat(path.c_str(), &existing) == 0;
+  // A pipe or a device is written to, not replaced.
+  if (exists && !S_ISREG(existing.st_mode)) {
+    const File file(std::fopen(path.c_str(), "wbe"), std::fclose);
+    if (file && WriteArrays(file.get(), header, arrays)) return absl::OkStatus();
+    return absl::ErrnoToStatus(errno, path);
+  }
+
+  std::error_code error;
+  const std::string target = std::filesystem::weakly_canonical(path, error);
+  if (error) return absl::ErrnoToStatus(error.value(), path);
+  const std::string draft = absl::StrCat(target, ".", getpid(), ".tmp");
+  const File file(std::fopen(draft.c_str(), "wbxe"), std::fclose);
+  if (!file) return absl::ErrnoToStatus(errno, path);
+  absl::Cleanup remove_draft = [&] { unlink(draft.c_str()); };
+  if ((exists && fchmod(fileno(file.get()), existing.st_mode & ALLPERMS) != 0) ||
+      !WriteArrays(file.get(), header, arrays) || fsync(fileno(file.get())) != 0 ||
+      rename(draft.c_str(), target.c_str()) != 0) {
+    return absl::ErrnoToStatus(errno, path);
+  }
+  std::move(remove_draft).Cancel();
+  return absl::OkStatus();
+}
+
+}  // namespace kiln::client

@@ -1,0 +1,21 @@
+// The command's files. Every error names its path.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cli/safetensors.h"
+#include "client/cpp/array.h"
+
+namespace kiln::client {
+
+// See ParseNpy for `untyped_as`.
+absl::StatusOr<Array> LoadNpy(const std::string& path, std::optional<DType> untyped_as);
+absl::StatusOr<NamedArrays> LoadSafetensors(const std::string& path);
+
+// Writes a .npy file if the path says so, which holds one array, and else a .safetensors file.
+// An existing file is replaced whole or not at all.
+absl::Status SaveArrays(const std::string& path, const NamedArrays& arrays);
+
+}  // namespace kiln::client

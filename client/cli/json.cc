@@ -1,0 +1,36 @@
+#include "client/cli/json.h"
+
+#include <cmath>
+#include <format>
+
+#include "absl/strings/str_join.h"
+#include "rapidjson/stringbuffer.h"
+#include "rapidjson/writer.h"
+
+namespace kiln::client {
+
+Json::Json(std::string_view text) {
+  rapidjson::StringBuffer buffer;
+  rapidjson::Writer(buffer).String(text.empty() ? "" : text.data(), text.size());
+  text_ = buffer.GetString();
+}
+
+Json::Json(double number) : text_(std::isfinite(number) ? std::format("{}", number) : "null") {}
+
+Json Json::Object(const Members& members) {
+  const auto append = [](std::string* out, const auto& member) {
+    absl::StrAppend(out, Json(member.first).text_, ": ", member.second.text_);
+  };
+  Json json;
+  json.text_ = absl::StrCat("{", absl::StrJoin(members, ", ", append), "}");
+  return json;
+}
+
+Json Json::List(const std::vector<Json>& items) {
+  const auto append = [](std::string* out, const Json& item) { out->append(item.text_); };
+  Json json;
+  json.text_ = absl::StrCat("[", absl::StrJoin(items, ", ", append), "]");
+  return json;
+}
+
+}  // namespace kiln::client

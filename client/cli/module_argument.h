@@ -1,0 +1,23 @@
+// The FILE|HANDLE of a command line.
+#pragma once
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "client/cli/commands.h"
+#include "client/cpp/client.h"
+
+namespace kiln::client {
+
+struct ModuleArgument {
+  // Reads the file, and only then connects.
+  static absl::StatusOr<ModuleArgument> Resolve(const Invocation& invocation);
+
+  absl::StatusOr<Module> Compile(const Invocation& invocation) const;
+
+  Client client;
+  // Absent for a handle.
+  std::optional<Source> source;
+};
+
+}  // namespace kiln::client

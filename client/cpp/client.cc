@@ -1,0 +1,151 @@
+#include "client/cpp/client.h"
+
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "client/cpp/connection.h"
+#include "client/cpp/kernel_state.h"
+#include "client/cpp/status_macros.h"
+#include "client/cpp/user_daemon.h"
+#include "client/cpp/wire_errors.h"
+
+namespace kiln::client {
+namespace {
+
+template <typename Request>
+absl::Status Describe(const Source& source, const CompileOptions& options, Request& request) {
+  if (options.opt != 1 && options.opt != 2) {
+    return absl::InvalidArgumentError(absl::StrCat("opt must be 1 or 2, not ", options.opt));
+  }
+  // In the order of Check.
+  constexpr v1::BoundsCheck kChecks[] = {v1::BOUNDS_CHECK_DATA, v1::BOUNDS_CHECK_ALL,
+                                         v1::BOUNDS_CHECK_NONE};
+  request.mutable_source()->set_data(source.data);
+  request.set_target(options.target);
+  request.mutable_options()->set_opt(options.opt);
+  request.mutable_options()->set_check(kChecks[static_cast<int>(options.check)]);
+  request.mutable_options()->set_fast_math(options.fast_math);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> ShowText(Connection& connection, v1::ShowRequest& request,
+                                     const ShowOptions& what, std::string_view file) {
+  request.set_stage(what.stage);
+  request.set_kernel(what.kernel);
+  KILN_ASSIGN_OR_RETURN(const v1::ShowResponse response, connection.Call(request));
+  KILN_RETURN_IF_ERROR(CompileError(file, response.diagnostics()));
+  return response.text();
+}
+
+absl::StatusOr<std::shared_ptr<Resource>> NewResource(Connection& connection) {
+  KILN_ASSIGN_OR_RETURN(std::shared_ptr<Session> session, connection.CurrentSession());
+  return std::make_shared<Resource>(std::move(session));
+}
+
+}  // namespace
+
+absl::StatusOr<Client> Client::Connect(ConnectOptions options) {
+  if (const char* address = std::getenv("KILN_ADDRESS"); address && options.address.empty()) {
+    options.address = address;
+  }
+  if (options.address.empty() && !options.start_daemon) {
+    KILN_ASSIGN_OR_RETURN(options.address, UserDaemonAddress(/*start=*/false));
+  }
+  auto connection = std::make_shared<Connection>(std::move(options.address));
+  KILN_RETURN_IF_ERROR(connection->CurrentChannel().status());
+  return Client(std::move(connection));
+}
+
+absl::StatusOr<Module> Client::Compile(const Source& source, const CompileOptions& options) const {
+  v1::CompileRequest request;
+  KILN_RETURN_IF_ERROR(Describe(source, options, request));
+  KILN_ASSIGN_OR_RETURN(v1::CompileResponse response, connection_->Call(request));
+  KILN_RETURN_IF_ERROR(CompileError(source.name, response.diagnostics()));
+  return MakeModule(*response.mutable_module(), std::move(request));
+}
+
+absl::StatusOr<std::string> Client::Digest(const Source& source) const {
+  v1::DigestRequest request;
+  request.mutable_source()->set_data(source.data);
+  KILN_ASSIGN_OR_RETURN(const v1::DigestResponse response, connection_->Call(request));
+  KILN_RETURN_IF_ERROR(CompileError(source.name, response.diagnostics()));
+  return response.digest();
+}
+
+absl::StatusOr<Module> Client::Open(const std::string& handle) const {
+  v1::OpenRequest request;
+  request.set_handle(handle);
+  KILN_ASSIGN_OR_RETURN(v1::OpenResponse response, connection_->Call(request));
+  return MakeModule(*response.mutable_module(), {});
+}
+
+absl::StatusOr<std::string> Client::Show(const Source& source, const ShowOptions& what,
+                                         const CompileOptions& options) const {
+  v1::ShowRequest request;
+  KILN_RETURN_IF_ERROR(Describe(source, options, request));
+  return ShowText(*connection_, request, what, source.name);
+}
+
+absl::StatusOr<std::string> Client::ShowHandle(const std::string& handle,
+                                               const ShowOptions& what) const {
+  v1::ShowRequest request;
+  request.set_handle(handle);
+  return ShowText(*connection_, request, what, handle);
+}
+
+absl::StatusOr<Tensor> Client::Upload(const ArrayView& array) const {
+  KILN_RETURN_IF_ERROR(array.Validate());
+  KILN_ASSIGN_OR_RETURN(std::shared_ptr<Resource> resource, NewResource(*connection_));
+  KILN_RETURN_IF_ERROR(resource->session().RunAside({.uploads = {{resource->id(), array}}}));
+  return Tensor(connection_, std::move(resource), array.type());
+}
+
+absl::StatusOr<Tensor> Client::Zeros(const TensorType& type) const {
+  KILN_ASSIGN_OR_RETURN(std::shared_ptr<Resource> resource, NewResource(*connection_));
+  Batch batch;
+  AddAllocate(resource->id(), type, batch.request);
+  KILN_RETURN_IF_ERROR(resource->session().RunAside(batch));
+  return Tensor(connection_, std::move(resource), type);
+}
+
+absl::Status Client::Wait() const {
+  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, connection_->CurrentSession());
+  return session->Run({}).status();
+}
+
+absl::Status Client::Cancel() const {
+  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, connection_->CurrentSession());
+  return session->Cancel();
+}
+
+absl::StatusOr<v1::StatusResponse> Client::Status() const {
+  return connection_->Call(v1::StatusRequest());
+}
+
+absl::StatusOr<int> Client::StopDaemon() const {
+  // No retry, which could start a daemon only to stop it.
+  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, connection_->CurrentChannel());
+  KILN_ASSIGN_OR_RETURN(const v1::StopResponse response, channel->Call(v1::StopRequest()));
+  return static_cast<int>(response.pid());
+}
+
+Module Client::MakeModule(v1::CompiledModule& compiled, v1::CompileRequest request) const {
+  const auto provenance =
+      std::make_shared<const Provenance>(connection_, compiled.handle(), std::move(request));
+  Module result;
+  result.handle_ = compiled.handle();
+  result.digest_ = compiled.digest();
+  result.target_ = compiled.target();
+  for (v1::Kernel& kernel : *compiled.mutable_kernels()) {
+    result.kernels_.emplace_back(std::make_shared<Kernel::State>(provenance, std::move(kernel)));
+  }
+  return result;
+}
+
+absl::StatusOr<Array> Tensor::Read() const {
+  KILN_RETURN_IF_ERROR(connection_->CheckProcess());
+  KILN_ASSIGN_OR_RETURN(BatchResult result, resource_->session().Run({.reads = {resource_->id()}}));
+  return std::move(result.arrays[resource_->id()]);
+}
+
+}  // namespace kiln::client

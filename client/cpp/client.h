@@ -1,0 +1,81 @@
+// The C++ client of a Kiln daemon.
+//
+//   absl::StatusOr<Client> client = Client::Connect();
+//   absl::StatusOr<Module> module = client->Compile({script});
+//   absl::StatusOr<Kernel> add = module->Find("add");
+//   absl::Status done = (*add)({ArrayView(a, {n}), ArrayView(b, {n}), ArrayView(sum, {n})});
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/array.h"
+#include "client/cpp/errors.h"
+#include "client/cpp/module.h"
+#include "client/cpp/source.h"
+#include "client/cpp/tensor.h"
+
+// In "kiln/v1/service.pb.h", which only callers of Status need.
+namespace kiln::v1 {
+class CompileRequest;
+class CompiledModule;
+class StatusResponse;
+}  // namespace kiln::v1
+
+namespace kiln::client {
+
+struct ConnectOptions {
+  // "HOST:PORT" or "unix:PATH". Empty means $KILN_ADDRESS, or else the user's daemon.
+  std::string address;
+  // Whether to start the user's daemon if it is not running. No other is ever started.
+  bool start_daemon = true;
+};
+
+struct ShowOptions {
+  // "script", "lowered", "llvm" or "asm".
+  std::string stage = "script";
+  // Empty means all.
+  std::string kernel;
+};
+
+// A connection, and one ordered queue of launches. Copies share both. Thread-safe, and usable after
+// any error: if the daemon restarts, one launch fails and the next reconnects. A forked child must
+// neither use nor destroy it.
+class Client {
+ public:
+  static absl::StatusOr<Client> Connect(ConnectOptions options = {});
+
+  // Compiles whichever of the source's functions the daemon's cache lacks.
+  absl::StatusOr<Module> Compile(const Source& source, const CompileOptions& options = {}) const;
+  // The module's digest, which no spelling or local name affects. Compiles nothing.
+  absl::StatusOr<std::string> Digest(const Source& source) const;
+  // Finds a module that any client compiled. NotFound once it is evicted.
+  absl::StatusOr<Module> Open(const std::string& handle) const;
+
+  absl::StatusOr<std::string> Show(const Source& source, const ShowOptions& what,
+                                   const CompileOptions& options = {}) const;
+  absl::StatusOr<std::string> ShowHandle(const std::string& handle, const ShowOptions& what) const;
+
+  absl::StatusOr<Tensor> Upload(const ArrayView& array) const;
+  absl::StatusOr<Tensor> Zeros(const TensorType& type) const;
+
+  // Waits for the enqueued launches. Returns the first failure; later ones were skipped.
+  absl::Status Wait() const;
+  // Makes whatever is running or enqueued fail as cancelled. Call it from another thread.
+  absl::Status Cancel() const;
+
+  absl::StatusOr<v1::StatusResponse> Status() const;
+  // Returns the id of the process that is about to exit.
+  absl::StatusOr<int> StopDaemon() const;
+
+ private:
+  explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+
+  Module MakeModule(v1::CompiledModule& compiled, v1::CompileRequest request) const;
+
+  std::shared_ptr<Connection> connection_;
+};
+
+}  // namespace kiln::client

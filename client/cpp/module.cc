@@ -1,0 +1,140 @@
+#include "client/cpp/module.h"
+
+#include <algorithm>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "client/cpp/call.h"
+#include "client/cpp/kernel_state.h"
+#include "client/cpp/status_macros.h"
+
+namespace kiln::client {
+namespace {
+
+constexpr size_t kMaxNamesListed = 12;
+
+std::vector<Parameter> ParametersOf(const v1::Kernel& kernel) {
+  std::vector<Parameter> parameters;
+  for (const v1::Parameter& one : kernel.parameters()) {
+    parameters.push_back({.name = one.name(),
+                          .dtype = one.dtype(),
+                          .tensor = one.tensor(),
+                          .shape = {one.shape().begin(), one.shape().end()},
+                          .written = one.written()});
+  }
+  return parameters;
+}
+
+// Calls `run` with the kernel's id in `session`, and a batch that starts by loading it if need be.
+absl::Status WithKernel(Kernel::State& kernel, const std::shared_ptr<Session>& session,
+                        absl::FunctionRef<absl::Status(uint64_t, Batch)> run) {
+  std::shared_ptr<Resource> loaded;
+  {
+    const absl::MutexLock lock(kernel.mutex);
+    loaded = kernel.loaded;
+  }
+  if (loaded && &loaded->session() == session.get()) return run(loaded->id(), {});
+
+  const Provenance& provenance = *kernel.provenance;
+  loaded = std::make_shared<Resource>(session);
+  Batch batch;
+  v1::Load& load = *batch.request.add_commands()->mutable_load();
+  load.set_kernel(loaded->id());
+  load.set_handle(provenance.handle);
+  load.set_name(kernel.compiled.name());
+  *load.mutable_names() = kernel.compiled.names();
+  absl::Status status = run(loaded->id(), batch);
+  if (absl::IsNotFound(status) && provenance.request.has_source()) {
+    KILN_RETURN_IF_ERROR(provenance.connection->Call(provenance.request).status());
+    status = run(loaded->id(), batch);
+  }
+  if (status.ok()) {
+    const absl::MutexLock lock(kernel.mutex);
+    kernel.loaded.swap(loaded);
+  }
+  return status;
+}
+
+absl::StatusOr<std::vector<double>> Run(Kernel::State& kernel,
+                                        const std::vector<Argument>& arguments,
+                                        const LaunchOptions& options, uint32_t timed_runs) {
+  KILN_ASSIGN_OR_RETURN(const Call call, Call::Bind(kernel, arguments, options, timed_runs));
+  BatchResult result;
+  const auto run = [&](uint64_t id, Batch batch) -> absl::Status {
+    call.AddTo(batch, id);
+    KILN_ASSIGN_OR_RETURN(result, call.session()->Run(batch));
+    return absl::OkStatus();
+  };
+  KILN_RETURN_IF_ERROR(WithKernel(kernel, call.session(), run));
+  call.UpdateArrays(result);
+  return std::move(result.seconds);
+}
+
+}  // namespace
+
+std::string Parameter::TypeText() const {
+  return tensor ? absl::StrCat(dtype, "[", absl::StrJoin(shape, ", "), "]") : dtype;
+}
+
+Kernel::State::State(std::shared_ptr<const Provenance> from, v1::Kernel kernel)
+    : provenance(std::move(from)),
+      compiled(std::move(kernel)),
+      parameters(ParametersOf(compiled)) {}
+
+const std::string& Kernel::name() const { return state_->compiled.name(); }
+const std::string& Kernel::key() const { return state_->compiled.key(); }
+const std::vector<Parameter>& Kernel::parameters() const { return state_->parameters; }
+
+std::string Kernel::origin() const {
+  return absl::AsciiStrToLower(
+      absl::StripPrefix(v1::Origin_Name(state_->compiled.origin()), "ORIGIN_"));
+}
+
+absl::Status Kernel::operator()(const std::vector<Argument>& arguments,
+                                const LaunchOptions& options) const {
+  return Run(*state_, arguments, options, /*timed_runs=*/0).status();
+}
+
+absl::StatusOr<std::vector<double>> Kernel::Time(const std::vector<Argument>& arguments, int repeat,
+                                                 const LaunchOptions& options) const {
+  if (repeat < 1) return absl::InvalidArgumentError("repeat must be positive");
+  return Run(*state_, arguments, options, repeat);
+}
+
+absl::Status Kernel::Enqueue(const std::vector<Argument>& arguments,
+                             const LaunchOptions& options) const {
+  KILN_ASSIGN_OR_RETURN(const Call call, Call::Bind(*state_, arguments, options, /*timed_runs=*/0));
+  if (call.has_arrays()) {
+    return absl::InvalidArgumentError(name() + ": Enqueue takes only Tensors and numbers");
+  }
+  return WithKernel(*state_, call.session(), [&](uint64_t id, const Batch& load) -> absl::Status {
+    if (!load.request.commands().empty()) {
+      KILN_RETURN_IF_ERROR(call.session()->RunAside(load));
+    }
+    Batch batch;
+    call.AddTo(batch, id);
+    call.session()->Enqueue(batch.request);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Kernel> Module::Find(std::string_view name) const {
+  const auto found = std::ranges::find(kernels_, name, &Kernel::name);
+  if (found != kernels_.end()) return *found;
+  return absl::NotFoundError(
+      absl::StrCat("the module has no kernel '", name, "'; it has ", ListKernels()));
+}
+
+std::string Module::ListKernels() const {
+  if (kernels_.empty()) return "none";
+  const size_t listed = std::min(kernels_.size(), kMaxNamesListed);
+  const auto name = [](std::string* out, const Kernel& kernel) { out->append(kernel.name()); };
+  std::string text = absl::StrJoin(std::span(kernels_).first(listed), ", ", name);
+  if (listed < kernels_.size()) absl::StrAppend(&text, " and ", kernels_.size() - listed, " more");
+  return text;
+}
+
+}  // namespace kiln::client

@@ -1,0 +1,168 @@
+#include "client/cpp/session.h"
+
+#include <algorithm>
+
+#include "client/cpp/status_macros.h"
+#include "client/cpp/wire_errors.h"
+
+namespace kiln::client {
+namespace {
+
+// Every request of a batch but the last carries this much of its uploads.
+constexpr size_t kChunkBytes = 1 << 20;
+
+absl::Status AppendChunk(const v1::Chunk& chunk, Array& array) {
+  if (chunk.offset() == 0) {
+    const std::optional<DType> dtype = ParseDType(chunk.dtype());
+    if (!dtype) return absl::UnimplementedError("this client lacks the dtype " + chunk.dtype());
+    array.type = {*dtype, {chunk.shape().begin(), chunk.shape().end()}};
+    KILN_ASSIGN_OR_RETURN(const size_t size, array.type.ByteSize());
+    array.bytes.reserve(size);
+  }
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(chunk.data()));
+  array.bytes.insert(array.bytes.end(), bytes.begin(), bytes.end());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddAllocate(uint64_t tensor, const TensorType& type, v1::SessionRequest& request) {
+  v1::Allocate& allocate = *request.add_commands()->mutable_allocate();
+  allocate.set_tensor(tensor);
+  allocate.set_dtype(Info(type.dtype).name);
+  allocate.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
+}
+
+absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::shared_ptr<Channel> channel) {
+  std::unique_ptr<Stream> stream = channel->OpenSession();
+  v1::SessionResponse greeting;
+  if (!stream->Read(greeting)) return stream->Finish();
+  return std::make_shared<Session>(std::move(channel), std::move(stream), greeting.session());
+}
+
+Session::Session(std::shared_ptr<Channel> channel, std::unique_ptr<Stream> stream, std::string name)
+    : channel_(std::move(channel)), name_(std::move(name)), stream_(std::move(stream)) {}
+
+absl::StatusOr<BatchResult> Session::Run(const Batch& batch) {
+  const absl::MutexLock turn(turn_);
+  KILN_RETURN_IF_ERROR(std::exchange(deferred_, absl::OkStatus()));
+  return Exchange(batch);
+}
+
+absl::Status Session::RunAside(const Batch& batch) {
+  const absl::MutexLock turn(turn_);
+  if (enqueued_) deferred_ = Exchange({}).status();
+  return Exchange(batch).status();
+}
+
+void Session::Enqueue(const v1::SessionRequest& launch) {
+  const absl::MutexLock turn(turn_);
+  if (!deferred_.ok()) return;
+  SendFrees();
+  Promise(1);
+  Send(launch);
+  enqueued_ = true;
+}
+
+void Session::Free(uint64_t id) {
+  {
+    const absl::MutexLock lock(mutex_);
+    dropped_.push_back(id);
+  }
+  if (turn_.try_lock()) {
+    SendFrees();
+    turn_.unlock();
+  }
+}
+
+absl::Status Session::Cancel() {
+  v1::CancelRequest request;
+  request.set_session(name_);
+  request.set_requests(requests_promised_);
+  return channel_->Call(request).status();
+}
+
+absl::StatusOr<BatchResult> Session::Exchange(const Batch& batch) {
+  enqueued_ = false;
+  SendFrees();
+  SendBatch(batch);
+  return ReceiveReplies();
+}
+
+void Session::SendBatch(const Batch& batch) {
+  size_t total = 0;
+  for (const auto& [tensor, array] : batch.uploads) total += array.bytes().size();
+  Promise(total / kChunkBytes + 1);
+
+  v1::SessionRequest request;
+  size_t room = kChunkBytes;
+  for (const auto& [tensor, array] : batch.uploads) {
+    AddAllocate(tensor, array.type(), request);
+    for (size_t offset = 0; offset < array.bytes().size() && end_.ok();) {
+      const size_t size = std::min(room, array.bytes().size() - offset);
+      v1::Write& write = *request.add_commands()->mutable_write();
+      write.set_tensor(tensor);
+      write.set_offset(offset);
+      write.set_data(&array.bytes()[offset], size);
+      offset += size;
+      room -= size;
+      if (room == 0) {
+        Send(request);
+        request.Clear();
+        room = kChunkBytes;
+      }
+    }
+  }
+  request.MergeFrom(batch.request);
+  for (const uint64_t id : batch.reads) request.add_commands()->mutable_read()->set_tensor(id);
+  request.add_commands()->mutable_free()->mutable_tensors()->Assign(batch.temporaries.begin(),
+                                                                    batch.temporaries.end());
+  request.add_commands()->mutable_wait();
+  Send(request);
+}
+
+absl::StatusOr<BatchResult> Session::ReceiveReplies() {
+  BatchResult result;
+  absl::Status status;
+  for (v1::SessionResponse response; end_.ok() && stream_->Read(response);) {
+    for (const v1::Reply& reply : response.replies()) {
+      if (reply.has_chunk()) {
+        status.Update(AppendChunk(reply.chunk(), result.arrays[reply.chunk().tensor()]));
+      }
+      for (const uint64_t nanoseconds : reply.timings().nanoseconds()) {
+        result.seconds.push_back(static_cast<double>(nanoseconds) / 1e9);
+      }
+      if (reply.done().has_error()) return LaunchError(reply.done().error());
+      if (reply.has_done())
+        return status.ok() ? absl::StatusOr<BatchResult>(std::move(result)) : status;
+    }
+  }
+  NoteEnd();
+  spent_ = true;
+  return end_;
+}
+
+void Session::Send(const v1::SessionRequest& request) {
+  if (end_.ok() && !stream_->Write(request)) NoteEnd();
+}
+
+void Session::SendFrees() {
+  std::vector<uint64_t> dropped;
+  {
+    const absl::MutexLock lock(mutex_);
+    dropped.swap(dropped_);
+  }
+  if (dropped.empty()) return;
+  v1::SessionRequest request;
+  v1::Free& free = *request.add_commands()->mutable_free();
+  free.mutable_tensors()->Assign(dropped.begin(), dropped.end());
+  free.mutable_kernels()->Assign(dropped.begin(), dropped.end());
+  Promise(1);
+  Send(request);
+}
+
+void Session::NoteEnd() {
+  if (end_.ok()) end_ = DisconnectedError(stream_->Finish().message());
+}
+
+}  // namespace kiln::client

@@ -1,0 +1,104 @@
+// One executor's worth of tensors and kernels, and the launches enqueued on it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "client/cpp/array.h"
+#include "client/cpp/channel.h"
+
+namespace kiln::client {
+
+// Steps that take one round trip, in the order of these fields.
+struct Batch {
+  std::vector<std::pair<uint64_t, ArrayView>> uploads;
+  v1::SessionRequest request;
+  std::vector<uint64_t> reads;
+  // Freed even on failure.
+  std::vector<uint64_t> temporaries;
+};
+
+struct BatchResult {
+  std::map<uint64_t, Array> arrays;
+  std::vector<double> seconds;
+};
+
+// Thread-safe; calls take turns, as they would in the executor. It needs no thread of its own:
+// whatever has a reply goes in a batch's last request, so a write never waits on a read.
+class Session {
+ public:
+  static absl::StatusOr<std::shared_ptr<Session>> Open(std::shared_ptr<Channel> channel);
+
+  Session(std::shared_ptr<Channel> channel, std::unique_ptr<Stream> stream, std::string name);
+
+  // Whether it has ended, and said so.
+  bool spent() const { return spent_; }
+  // Tensors and kernels are numbered together.
+  uint64_t NewId() { return ++last_id_; }
+
+  // Runs a batch that may use what enqueued launches wrote, unless one of them failed.
+  absl::StatusOr<BatchResult> Run(const Batch& batch) ABSL_LOCKS_EXCLUDED(turn_);
+  // Runs a batch that depends on no launch, and leaves their errors for a later call.
+  absl::Status RunAside(const Batch& batch) ABSL_LOCKS_EXCLUDED(turn_);
+  // After a failure, launches are skipped until it has been returned.
+  void Enqueue(const v1::SessionRequest& launch) ABSL_LOCKS_EXCLUDED(turn_);
+
+  // Neither waits for its turn.
+  void Free(uint64_t id) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Cancel();
+
+ private:
+  absl::StatusOr<BatchResult> Exchange(const Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+  void SendBatch(const Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+  absl::StatusOr<BatchResult> ReceiveReplies() ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+  // Counts requests before they leave, so that a Cancel covers the whole of a batch.
+  void Promise(uint64_t requests) { requests_promised_ += requests; }
+  // Does nothing once the stream has ended.
+  void Send(const v1::SessionRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+  void SendFrees() ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+  void NoteEnd() ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+
+  const std::shared_ptr<Channel> channel_;
+  const std::string name_;
+  std::atomic<uint64_t> last_id_ = 0;
+  std::atomic<uint64_t> requests_promised_ = 0;
+  std::atomic<bool> spent_ = false;
+
+  absl::Mutex turn_ ABSL_ACQUIRED_BEFORE(mutex_);
+  const std::unique_ptr<Stream> stream_ ABSL_PT_GUARDED_BY(turn_);
+  absl::Status end_ ABSL_GUARDED_BY(turn_);
+  absl::Status deferred_ ABSL_GUARDED_BY(turn_);
+  bool enqueued_ ABSL_GUARDED_BY(turn_) = false;
+
+  absl::Mutex mutex_;
+  std::vector<uint64_t> dropped_ ABSL_GUARDED_BY(mutex_);
+};
+
+// A tensor or a loaded kernel, which its session holds until this is destroyed.
+class Resource {
+ public:
+  explicit Resource(std::shared_ptr<Session> session)
+      : session_(std::move(session)), id_(session_->NewId()) {}
+  Resource(const Resource&) = delete;
+  Resource& operator=(const Resource&) = delete;
+  ~Resource() { session_->Free(id_); }
+
+  Session& session() const { return *session_; }
+  uint64_t id() const { return id_; }
+
+ private:
+  const std::shared_ptr<Session> session_;
+  const uint64_t id_;
+};
+
+void AddAllocate(uint64_t tensor, const TensorType& type, v1::SessionRequest& request);
+
+}  // namespace kiln::client

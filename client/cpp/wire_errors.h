@@ -1,0 +1,21 @@
+// Makes the statuses that errors.h reads.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "kiln/v1/service.pb.h"
+
+namespace kiln::client {
+
+// OK if there are no diagnostics.
+absl::Status CompileError(std::string_view file,
+                          const google::protobuf::RepeatedPtrField<v1::Diagnostic>& diagnostics);
+
+absl::Status LaunchError(const v1::SessionError& error);
+absl::Status LaunchError(v1::ErrorKind kind, std::string_view message, bool tensors_lost = false);
+
+// The daemon cannot report this one, so it has no ErrorKind.
+absl::Status DisconnectedError(std::string_view reason);
+
+}  // namespace kiln::client

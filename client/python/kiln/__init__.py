@@ -1,0 +1,42 @@
+"""Compiles tensor kernels and runs them through a Kiln daemon.
+
+with kiln.connect() as client:
+    module = client.compile(Path("matmul.py"))
+    module["matmul"](a, b, c)
+"""
+
+from kiln._client import Client, connect
+from kiln._errors import (
+    CompileError,
+    Diagnostic,
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    LaunchError,
+    LaunchErrorKind,
+    LimitError,
+    NotFoundError,
+    UnavailableError,
+)
+from kiln._module import Kernel, Module
+from kiln._parameter import Parameter
+from kiln._tensor import Tensor
+
+__all__ = [
+    "Client",
+    "CompileError",
+    "Diagnostic",
+    "Error",
+    "InternalError",
+    "InvalidArgumentError",
+    "Kernel",
+    "LaunchError",
+    "LaunchErrorKind",
+    "LimitError",
+    "Module",
+    "NotFoundError",
+    "Parameter",
+    "Tensor",
+    "UnavailableError",
+    "connect",
+]

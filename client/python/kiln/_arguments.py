@@ -1,0 +1,174 @@
+"""Turns the Python objects of one call into a Launch, and the transfers around it.
+
+The executor checks dtypes and shapes. Only what it cannot see is checked here.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kiln import _arrays, _commands
+from kiln._arrays import Array
+from kiln._connection import Connection
+from kiln._errors import LaunchError, LaunchErrorKind
+from kiln._parameter import Parameter
+from kiln._stream import Batch
+from kiln._tensor import Tensor
+from kiln.v1 import service_pb2 as pb
+
+type Argument = Array | Tensor | int | float | np.generic[Any]
+
+
+class _HostTensor:
+    """The caller's array, and the temporary tensor that stands in for it."""
+
+    def __init__(self, tensor: int, array: Array, parameter: Parameter) -> None:
+        self.id = tensor
+        self.array = array
+        self.name = parameter.name
+        self.written = parameter.written
+        self.strides = _arrays.element_strides(array) if parameter.strided else None
+        if self.strides is None:
+            self.storage = _arrays.packed(array)
+        else:
+            last = sum(s * (n - 1) for s, n in zip(self.strides, array.shape, strict=True))
+            self.storage = np.zeros(last + 1, array.dtype.newbyteorder("="))
+            self._elements_of(self.storage)[...] = array
+
+    def view(self) -> pb.View | None:
+        return pb.View(shape=self.array.shape, strides=self.strides) if self.strides else None
+
+    def update(self, storage: Array) -> None:
+        self.array[...] = self._elements_of(storage)
+
+    def _elements_of(self, storage: Array) -> Array:
+        if self.strides is None:
+            return storage
+        return np.ndarray(self.array.shape, storage.dtype, storage, strides=self.array.strides)
+
+
+class Call:
+    """The checked arguments of one launch in the connection's current session."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        kernel: str,
+        parameters: Sequence[Parameter],
+        values: Sequence[object],
+        launch: pb.Launch,
+    ) -> None:
+        """Adds the arguments to `launch`."""
+        self._connection = connection
+        self.session = connection.session()
+        self._launch = launch
+        self._kernel = kernel
+        self._hosts: list[_HostTensor] = []
+        self._results: list[tuple[_HostTensor, Array]] = []
+        if len(values) != len(parameters):
+            names = ", ".join(parameter.name for parameter in parameters)
+            raise self._refusal(
+                f"expected {len(parameters)} arguments ({names}), got {len(values)}"
+            )
+        launch.arguments.extend(
+            self._scalar(parameter, value)
+            if parameter.shape is None
+            else self._tensor(parameter, value)
+            for parameter, value in zip(parameters, values, strict=True)
+        )
+
+    @property
+    def has_arrays(self) -> bool:
+        return bool(self._hosts)
+
+    def launch(self, kernel: int) -> bytes:
+        self._launch.kernel = kernel
+        return _commands.launch(self._launch)
+
+    def batch(self, kernel: int, load: bytes = b"") -> Batch:
+        """Results land in copies, so that a failure leaves the caller's arrays as they were."""
+        self._results = [(h, np.empty_like(h.storage)) for h in self._hosts if h.written]
+        return Batch(
+            commands=self._commands(load, self.launch(kernel)),
+            reads={host.id: _arrays.raw_bytes(result) for host, result in self._results},
+            temporaries=[host.id for host in self._hosts],
+        )
+
+    def update_arrays(self) -> None:
+        """Call once the batch has succeeded."""
+        for host, result in self._results:
+            host.update(result)
+
+    def _commands(self, load: bytes, launch: bytes) -> Iterator[bytes]:
+        yield load
+        for host in self._hosts:
+            yield from _commands.upload(host.id, host.storage)
+        yield launch
+
+    def _scalar(self, parameter: Parameter, value: object) -> pb.Argument:
+        number = value
+        if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+            number = value.item()
+        if isinstance(number, float):
+            return pb.Argument(real=number)
+        if not isinstance(number, int):
+            raise self._mismatch(parameter, _describe(value))
+        if not -(1 << 63) <= number < 1 << 64:
+            raise self._mismatch(parameter, f"an integer of {number.bit_length()} bits")
+        if number >= 1 << 63:
+            return pb.Argument(unsigned_integer=number)
+        return pb.Argument(integer=int(number))
+
+    def _tensor(self, parameter: Parameter, value: object) -> pb.Argument:
+        if isinstance(value, Tensor):
+            return pb.Argument(tensor=self._resident(parameter, value))
+        if not isinstance(value, np.ndarray | np.generic):
+            raise self._mismatch(parameter, _describe(value))
+        array = np.asarray(value)
+        if _arrays.dtype_name(array.dtype) not in _arrays.DTYPES:
+            raise self._mismatch(parameter, _describe(value))
+        if parameter.written:
+            if isinstance(value, np.generic) or not array.flags.writeable:
+                raise self._refusal(f"'{parameter.name}' is written, but its array is read-only")
+            if _arrays.may_overlap_itself(array):
+                raise self._refusal(f"'{parameter.name}' is written, but its elements overlap")
+        host = self._host(parameter, array)
+        return pb.Argument(tensor=host.id, view=host.view())
+
+    def _resident(self, parameter: Parameter, tensor: Tensor) -> int:
+        if tensor._connection is not self._connection:
+            raise self._mismatch(parameter, "a tensor of another client")
+        if tensor._resource.session is not self.session:
+            message = f"{self._kernel}: '{parameter.name}' was lost with an earlier session"
+            raise LaunchError(message, LaunchErrorKind.TENSOR_LOST, tensors_lost=True)
+        return tensor._resource.id
+
+    def _host(self, parameter: Parameter, array: Array) -> _HostTensor:
+        """One tensor stands in for all the appearances of an array."""
+        sharing = [host for host in self._hosts if _arrays.overlap(host.array, array)]
+        same = next((host for host in sharing if _arrays.same_view(host.array, array)), None)
+        for host in sharing:
+            if host is not same and (host.written or parameter.written):
+                raise self._refusal(
+                    f"'{host.name}' and '{parameter.name}' are different views of overlapping "
+                    "memory, and one of them is written; pass a copy"
+                )
+        if same:
+            same.written |= parameter.written
+            return same
+        self._hosts.append(_HostTensor(self.session.new_id(), array, parameter))
+        return self._hosts[-1]
+
+    def _mismatch(self, parameter: Parameter, got: str) -> LaunchError:
+        kind = "scalar" if parameter.shape is None else "tensor"
+        return self._refusal(f"'{parameter.name}': expected a {kind} {parameter.type}, got {got}")
+
+    def _refusal(self, message: str) -> LaunchError:
+        return LaunchError(f"{self._kernel}: {message}", LaunchErrorKind.BAD_ARGUMENT)
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, np.ndarray | Tensor):
+        return "a tensor " + _arrays.describe(value.dtype, value.shape)
+    return type(value).__name__

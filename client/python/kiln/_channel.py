@@ -1,0 +1,115 @@
+"""The package's only contact with gRPC."""
+
+import os
+import re
+import weakref
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+from urllib.parse import quote
+
+import grpc
+from google.protobuf.message import Message
+
+from kiln._errors import (
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    LimitError,
+    NotFoundError,
+    UnavailableError,
+)
+from kiln.v1 import service_pb2 as pb
+
+_SERVICE = "/kiln.v1.KilnService/"
+
+_OPTIONS = (
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.max_receive_message_length", -1),
+    # A shared connection would also share its back-off after a failure.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+_ERRORS: dict[object, type[Error]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: InvalidArgumentError,
+    grpc.StatusCode.UNIMPLEMENTED: InvalidArgumentError,
+    grpc.StatusCode.NOT_FOUND: NotFoundError,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: LimitError,
+}
+_UNREACHABLE = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+)
+
+
+def _grpc_target(address: str) -> str:
+    if path := re.fullmatch(r"unix:(?://)?(.+)", address):
+        return "unix:" + quote(os.fsencode(path[1]))
+    if (host := re.fullmatch(r"(?:[\w.-]+|\[[\w:.]+\]):(\d{1,5})", address)) and (
+        int(host[1]) < 1 << 16
+    ):
+        return "dns:///" + address
+    raise InvalidArgumentError(f"bad address {address!r}: expected unix:PATH or HOST:PORT")
+
+
+class Channel:
+    """Calls to one address, from any thread. Failures are Kiln's errors."""
+
+    _open: ClassVar[weakref.WeakSet["Channel"]] = weakref.WeakSet()
+    # In a forked child, the parent's open channels. gRPC would hang there, even on a new one.
+    _inherited: ClassVar[list["Channel"]] = []
+
+    @classmethod
+    def note_fork(cls) -> None:
+        cls._inherited.extend(cls._open)
+
+    @classmethod
+    def check_usable(cls) -> None:
+        if cls._inherited:
+            raise UnavailableError(
+                "this process was forked while a Kiln client was open, which gRPC does not "
+                'survive; close clients before forking, or use the "spawn" start method'
+            )
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._channel = grpc.insecure_channel(_grpc_target(address), _OPTIONS)
+        self._methods: dict[str, Callable[..., bytes]] = {
+            name: self._channel.unary_unary(_SERVICE + name, _registered_method=True)
+            for name in ("Compile", "Digest", "Open", "Show", "Cancel", "Status")
+        }
+        self._open.add(self)
+
+    def call[R: Message](
+        self, method: str, request: Message, response: type[R], timeout: float | None = None
+    ) -> R:
+        try:
+            reply = self._methods[method](request.SerializeToString(), timeout)
+        except grpc.RpcError as error:
+            raise self._translate(error) from None
+        except ValueError:  # Another thread closed the channel.
+            raise UnavailableError(f"the connection to {self.address} is closed") from None
+        return response.FromString(reply)
+
+    def session(self, requests: Iterator[bytes]) -> Iterator[pb.SessionResponse]:
+        """Streams both ways. A thread of gRPC's draws each request once the last has been sent."""
+        try:
+            for reply in self._channel.stream_stream(_SERVICE + "Session")(requests):
+                yield pb.SessionResponse.FromString(reply)
+        except grpc.RpcError as error:
+            raise self._translate(error) from None
+
+    def close(self) -> None:
+        """Ends all calls in progress."""
+        if not self._inherited:
+            self._channel.close()
+            self._open.discard(self)
+
+    def _translate(self, error: grpc.RpcError) -> Error:
+        if error.code() in _UNREACHABLE:
+            return UnavailableError(f"no daemon answers at {self.address}: {error.details()}")
+        return _ERRORS.get(error.code(), InternalError)(error.details())
+
+
+os.register_at_fork(after_in_child=Channel.note_fork)

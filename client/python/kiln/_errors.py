@@ -1,0 +1,92 @@
+"""Everything that the package raises."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+# A longer source line is shown only around the caret.
+_EXCERPT_WIDTH = 160
+
+
+class Error(Exception):
+    """The base of Kiln's errors. The client stays usable after any of them."""
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """A bad address, target, option, stage or handle."""
+
+
+class NotFoundError(Error, KeyError):
+    """An evicted handle, or a kernel that the module lacks."""
+
+
+class LimitError(Error):
+    """The request passed one of the daemon's limits, which the message names."""
+
+
+class UnavailableError(Error):
+    """The daemon cannot be started or reached."""
+
+
+class InternalError(Error):
+    """The compiler crashed on this request."""
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One mistake in a source. `line` and `column` count from 1, and are 0 where unknown."""
+
+    file: str
+    line: int
+    column: int
+    message: str
+    source_line: str
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+        heading = f"{place}: error: {self.message}"
+        if not self.source_line:
+            return heading
+        caret = max(self.column - 1, 0)
+        start = caret - _EXCERPT_WIDTH // 2 if caret >= _EXCERPT_WIDTH else 0
+        excerpt = self.source_line[start : start + _EXCERPT_WIDTH]
+        indent = "".join(c if c == "\t" else " " for c in excerpt[: caret - start])
+        return f"{heading}\n{excerpt}\n{indent}^"
+
+
+class CompileError(Error):
+    """The source has mistakes."""
+
+    def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
+        super().__init__(diagnostics)
+        self.diagnostics = list(diagnostics)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class LaunchErrorKind(enum.StrEnum):
+    """Why a launch or a transfer failed. service.proto's ErrorKind explains all but the last."""
+
+    BAD_ARGUMENT = enum.auto()
+    FAULT = enum.auto()
+    CRASH = enum.auto()
+    DEADLINE = enum.auto()
+    CANCELLED = enum.auto()
+    OUT_OF_MEMORY = enum.auto()
+    TENSOR_LOST = enum.auto()
+    NOT_FOUND = enum.auto()
+    LOAD_FAILED = enum.auto()
+    DISCONNECTED = enum.auto()
+
+
+class LaunchError(Error):
+    """A launch or a transfer failed. If `tensors_lost`, the client's Tensors went with it."""
+
+    def __init__(self, message: str, kind: LaunchErrorKind, tensors_lost: bool = False) -> None:
+        super().__init__(message, kind, tensors_lost)
+        self.kind = kind
+        self.tensors_lost = tensors_lost

@@ -1,0 +1,89 @@
+"""Turns the sources, targets and options that callers give into the daemon's."""
+
+import gzip
+import importlib
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kiln._errors import CompileError, Diagnostic, InvalidArgumentError
+from kiln.v1 import kernel_pb2
+from kiln.v1 import service_pb2 as pb
+
+type Check = Literal["data", "all", "none"]
+type Target = str | Mapping[str, object]
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_CHECKS = {
+    "data": kernel_pb2.BOUNDS_CHECK_DATA,
+    "all": kernel_pb2.BOUNDS_CHECK_ALL,
+    "none": kernel_pb2.BOUNDS_CHECK_NONE,
+}
+
+
+@dataclass(slots=True)
+class Source:
+    """A module's bytes, and what diagnostics call them."""
+
+    data: bytes
+    name: str = "<source>"
+
+    def message(self) -> pb.Source:
+        return pb.Source(data=self.data)
+
+    def raise_for(self, diagnostics: Iterable[kernel_pb2.Diagnostic]) -> None:
+        if found := [
+            Diagnostic(self.name, d.line, d.column, d.message, d.source_line) for d in diagnostics
+        ]:
+            raise CompileError(found)
+
+
+def read_source(given: object) -> Source:
+    if isinstance(given, str):
+        return Source(given.encode(errors="surrogatepass"))
+    if isinstance(given, bytes | bytearray | memoryview):
+        return _inflated(Source(bytes(given)))
+    if isinstance(given, os.PathLike):
+        return _inflated(Source(Path(given).read_bytes(), os.fspath(given)))
+    if type(given).__module__.startswith("tvm."):
+        # As JSON, because TVM's printer loses the width of some constants.
+        return Source(importlib.import_module("tvm").ir.save_json(given).encode())
+    raise InvalidArgumentError(
+        f"a source is text, a Path, bytes or a TVM object, not {type(given).__name__}"
+    )
+
+
+def _inflated(source: Source) -> Source:
+    if not source.data.startswith(_GZIP_MAGIC):
+        return source
+    try:
+        return Source(gzip.decompress(source.data), source.name)
+    except (OSError, EOFError, zlib.error) as error:
+        damage = Diagnostic(source.name, 0, 0, f"damaged gzip data: {error}", "")
+        raise CompileError([damage]) from None
+
+
+def target_text(target: Target) -> str:
+    return json.dumps(dict(target)) if isinstance(target, Mapping) else str(target)
+
+
+def require_host_target(target: Target) -> None:
+    """A session has one kind of memory, which every target that runs on the CPU shares."""
+    kind = target.get("kind") if isinstance(target, Mapping) else re.split("[: ]", str(target))[0]
+    if kind not in ("cpu", "llvm", "interpreter"):
+        raise InvalidArgumentError(f"tensors live on 'cpu' or 'interpreter', not on {target!r}")
+
+
+def options(opt: int, check: Check, fast_math: bool) -> kernel_pb2.Options:
+    if opt not in (1, 2):
+        raise InvalidArgumentError(f"opt must be 1 or 2, not {opt!r}")
+    if check not in _CHECKS:
+        raise InvalidArgumentError(f"check must be 'data', 'all' or 'none', not {check!r}")
+    if fast_math not in (False, True):
+        raise InvalidArgumentError(f"fast_math must be False or True, not {fast_math!r}")
+    return kernel_pb2.Options(opt=int(opt), check=_CHECKS[check], fast_math=bool(fast_math))

@@ -1,0 +1,182 @@
+"""Moves batches of commands over one Session call.
+
+gRPC's thread sends and a thread of the stream's own receives, so neither side can block the other.
+A caller only queues a batch and waits for it, so an interrupt never lands inside a transfer.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from queue import SimpleQueue
+
+from kiln import _commands
+from kiln._channel import Channel
+from kiln._errors import Error, LaunchError, LaunchErrorKind, UnavailableError
+from kiln.v1 import service_pb2 as pb
+
+_CANCEL_SECONDS = 5.0
+_CANCEL_INTERVAL = 0.05
+
+
+@dataclass
+class Batch:
+    """Commands that end in a Wait, and what came of them."""
+
+    # Drawn lazily, as the daemon accepts them.
+    commands: Iterable[bytes] = ()
+    # Tensors to read after the commands, and where their bytes go.
+    reads: dict[int, memoryview] = field(default_factory=dict)
+    # Tensors to free after that, even on failure.
+    temporaries: list[int] = field(default_factory=list)
+
+    abandoned: bool = False
+    seconds: list[float] = field(default_factory=list)
+    error: LaunchError | None = None
+    done: threading.Event = field(default_factory=threading.Event)
+
+    def raise_error(self) -> None:
+        try:
+            if self.error:
+                raise self.error
+        finally:
+            self.error = None  # A cycle through the traceback would keep the caller's tensors.
+
+
+def _launch_error(error: pb.SessionError) -> LaunchError:
+    kind = LaunchErrorKind[pb.ErrorKind.Name(error.kind).removeprefix("ERROR_KIND_")]
+    return LaunchError(error.message, kind, error.tensors_lost)
+
+
+class Stream:
+    """Thread-safe."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._outbox: SimpleQueue[Batch | bytes | None] = SimpleQueue()
+        self._unanswered: deque[Batch] = deque()
+        self._requests_sent = 0
+        self._lock = threading.Lock()  # Orders new batches against the end.
+        self._end_reason: str | None = None
+        self._name = ""
+        greeting: SimpleQueue[Exception | None] = SimpleQueue()
+        threading.Thread(target=self._receive, args=[greeting], name="kiln", daemon=True).start()
+        try:
+            if refusal := greeting.get():
+                raise refusal
+        except BaseException:
+            self.hang_up()
+            raise
+
+    @property
+    def ended(self) -> bool:
+        return self._end_reason is not None
+
+    def post(self, commands: bytes) -> None:
+        """Sends commands that have no reply. Safe in a finalizer."""
+        if not self.ended:
+            self._outbox.put(commands)
+
+    def hang_up(self) -> None:
+        """Ends the stream after what has been queued. Safe in a finalizer."""
+        self._outbox.put(None)
+
+    def run(self, batch: Batch) -> None:
+        """Returns when the batch is done. An interrupt cancels it, and all before it."""
+        try:
+            with self._lock:
+                if self.ended:
+                    self._fail(batch)
+                    return
+                self._unanswered.append(batch)
+                self._outbox.put(batch)
+            batch.done.wait()
+        except BaseException:
+            self._cancel(batch)
+            raise
+
+    def _cancel(self, batch: Batch) -> None:
+        batch.abandoned = True
+        reason: str | None = "it did not answer a cancellation"
+        try:
+            # Repeated, since each call covers only the requests that have left by then.
+            for _ in range(int(_CANCEL_SECONDS / _CANCEL_INTERVAL)):
+                request = pb.CancelRequest(session=self._name, requests=self._requests_sent)
+                self._channel.call("Cancel", request, pb.CancelResponse, _CANCEL_SECONDS)
+                if batch.done.wait(_CANCEL_INTERVAL) or not self._unanswered:
+                    reason = None
+                    break
+        except Error as error:
+            reason = str(error)
+        finally:
+            if reason:
+                self._end(reason)
+
+    def _drain(self) -> Iterator[bytes | None]:
+        """Yields None whenever the outbox has run dry."""
+        while (item := self._outbox.get()) is not None:
+            if isinstance(item, Batch):
+                yield from _encode(item)
+            else:
+                yield item
+            del item  # It may hold the caller's arrays.
+            if self._outbox.empty():
+                yield None
+
+    def _requests(self) -> Iterator[bytes]:
+        request = bytearray()
+        for command in self._drain():
+            request += command or b""
+            if request and (command is None or len(request) >= _commands.CHUNK_BYTES):
+                self._requests_sent += 1
+                yield bytes(request)
+                request.clear()
+
+    def _receive(self, greeting: SimpleQueue[Exception | None]) -> None:
+        try:
+            for response in self._channel.session(self._requests()):
+                if response.session:
+                    self._name = response.session
+                    greeting.put(None)
+                for reply in response.replies:
+                    self._deliver(reply)
+            raise UnavailableError("the daemon ended the session")
+        except Exception as error:
+            self._end(str(error))
+            greeting.put(error)
+
+    def _deliver(self, reply: pb.Reply) -> None:
+        batch = self._unanswered[0]
+        if reply.HasField("chunk"):
+            data, offset = reply.chunk.data, reply.chunk.offset
+            batch.reads[reply.chunk.tensor][offset : offset + len(data)] = data
+        elif reply.HasField("timings"):
+            batch.seconds += (nanoseconds / 1e9 for nanoseconds in reply.timings.nanoseconds)
+        else:
+            if reply.done.HasField("error"):
+                batch.error = _launch_error(reply.done.error)
+            self._unanswered.popleft().done.set()
+
+    def _end(self, reason: str) -> None:
+        with self._lock:
+            self._end_reason = self._end_reason or reason
+            while self._unanswered:
+                self._fail(self._unanswered.popleft())
+        self.hang_up()
+
+    def _fail(self, batch: Batch) -> None:
+        message = f"the session and its tensors were lost: {self._end_reason}"
+        batch.error = LaunchError(message, LaunchErrorKind.DISCONNECTED, tensors_lost=True)
+        batch.abandoned = True
+        batch.done.set()
+
+
+def _encode(batch: Batch) -> Iterator[bytes]:
+    for command in chain(batch.commands, map(_commands.read, batch.reads)):
+        if batch.abandoned:
+            break
+        yield command
+    if batch.temporaries:
+        yield _commands.free(batch.temporaries)
+    yield _commands.WAIT
