@@ -1,0 +1,78 @@
+package(default_visibility = ["//core/formats:__subpackages__"])
+
+_USERS = [
+    "//core:__subpackages__",
+    "//tests:__subpackages__",
+]
+
+cc_library(
+    name = "formats",
+    srcs = [
+        "canonical.cc",
+        "normal_form.cc",
+        "normal_form.h",
+        "source.cc",
+        "wire.cc",
+    ],
+    hdrs = [
+        "canonical.h",
+        "source.h",
+        "wire.h",
+    ],
+    visibility = _USERS,
+    deps = [
+        ":diagnostics",
+        ":printer",
+        ":python",
+        "//core/formats/json",
+        "//core/formats/script",
+        "//core/ir",
+        "//proto:ir",
+        "//proto:kernel",
+        "@deps//:crypto",
+    ],
+)
+
+cc_library(
+    name = "printer",
+    srcs = [
+        "expression_printer.cc",
+        "expression_printer.h",
+        "names.cc",
+        "names.h",
+        "printer.cc",
+    ],
+    hdrs = ["printer.h"],
+    visibility = _USERS,
+    deps = [
+        ":python",
+        "//core/ir",
+    ],
+)
+
+cc_library(
+    name = "diagnostics",
+    srcs = ["diagnostics.cc"],
+    hdrs = [
+        "diagnostics.h",
+        "source.h",
+    ],
+    deps = [
+        ":python",
+        "//core/ir",
+        "@deps//:protobuf",  # For its UTF-8 check.
+    ],
+)
+
+cc_library(
+    name = "python",
+    hdrs = ["python.h"],
+    deps = ["//core/ir"],
+)
+
+cc_library(
+    name = "spellings",
+    srcs = ["spellings.cc"],
+    hdrs = ["spellings.h"],
+    deps = ["//core/ir"],
+)

@@ -1,0 +1,198 @@
+#include "core/formats/expression_printer.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <ranges>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "core/formats/python.h"
+#include "core/ir/builder.h"
+#include "core/ir/traversal.h"
+
+namespace kiln {
+namespace {
+
+using python::Precedence;
+
+// The fewest digits that read back as the same value.
+std::string FloatText(Value value) {
+  const double number = value.AsDouble();
+  if (std::isnan(number)) return R"("nan")";
+  if (std::isinf(number)) return number < 0 ? R"("-inf")" : R"("inf")";
+  char digits[32];
+  char* end = std::to_chars(digits, std::end(digits), static_cast<float>(number)).ptr;
+  double read_back = 0;
+  std::from_chars(digits, end, read_back);
+  if (Value::FromDouble(value.type, read_back) != value) {
+    end = std::to_chars(digits, std::end(digits), number).ptr;
+  }
+  const std::string_view text(digits, end);
+  return absl::StrCat(text, text.find_first_of(".e") == std::string_view::npos ? ".0" : "");
+}
+
+std::string NumberText(Value value) {
+  if (IsFloat(value.type)) return FloatText(value);
+  if (value.type == Type::kBool) return value.bits != 0 ? "True" : "False";
+  return IsSigned(value.type) ? absl::StrCat(static_cast<int64_t>(value.bits))
+                              : absl::StrCat(value.bits);
+}
+
+const python::Infix* InfixOf(Call call) {
+  const auto* infix = std::ranges::find(python::kInfixes, call.op(), &python::Infix::op);
+  // The language has `**` for literals alone.
+  return infix == std::end(python::kInfixes) || infix->op == Op::kPow ? nullptr : infix;
+}
+
+Precedence PrecedenceOf(Node node) {
+  const Call call = node.As<Call>();
+  if (!call) return Precedence::kAtom;
+  if (call.op() == Op::kNot) return Precedence::kNot;
+  if (call.op() == Op::kBitNot) return Precedence::kUnary;
+  const python::Infix* infix = InfixOf(call);
+  return infix != nullptr ? infix->precedence : Precedence::kAtom;
+}
+
+// Whether the first operand of a binary call needs brackets. Comparisons would chain without them.
+bool BracketsFirst(Call call) {
+  if (InfixOf(call) == nullptr) return false;
+  const Precedence own = PrecedenceOf(call), first = PrecedenceOf(call.args()[0]);
+  return first < own || (first == own && own == Precedence::kComparison);
+}
+
+class ExpressionPrinter {
+ public:
+  explicit ExpressionPrinter(Names& names) : names_(names) {}
+
+  std::string Take() && { return std::move(out_); }
+
+  void Print(Node node, Precedence at_least = Precedence::kConditional) {
+    const bool is_bracketed = PrecedenceOf(node) < at_least;
+    if (is_bracketed) out_ += '(';
+    if (node.Is<Call>()) {
+      PrintCall(node);
+    } else if (node.Is<Constant>()) {
+      PrintConstant(node, /*may_be_bare=*/true);
+    } else if (node.Is<AnyParameter>()) {
+      out_ += names_.Of(node);
+    } else if (node.Is<Load>() || node.Is<Region>()) {
+      Print(node.children()[0]);
+      PrintList("[", node.children().subspan(1), node.children().size() == 1 ? "()]" : "]");
+    } else if (node.Is<Range>()) {
+      PrintRange(node);
+    } else {
+      PrintDatum(node);
+    }
+    if (is_bracketed) out_ += ')';
+  }
+
+ private:
+  void PrintList(std::string_view open, std::span<const Node> items, std::string_view close) {
+    out_ += open;
+    for (const Node& item : items) {
+      if (&item != items.data()) out_ += ", ";
+      Print(item);
+    }
+    out_ += close;
+  }
+
+  [[gnu::noinline]] void PrintConstant(Constant constant, bool may_be_bare) {
+    const std::string number = NumberText(ValueOf(constant));
+    const bool is_bare = may_be_bare && constant.type() == Type::kInt32;
+    out_ += is_bare ? number : absl::StrCat("T.", Name(constant.type()), "(", number, ")");
+  }
+
+  void PrintRange(Range range) {
+    Print(range.begin());
+    if (ConstantInt(range.extent()) == 1) return;
+    out_ += ':';
+    Print(EndOf(range.begin(), range.extent()));
+  }
+
+  void PrintDatum(Node datum) {
+    if (const String string = datum.As<String>()) {
+      out_ += Quote(string.value());
+    } else if (const Annotation annotation = datum.As<Annotation>()) {
+      out_ += Quote(annotation.key()) + ": ";
+      const Node value = annotation.value();
+      if (value.Is<Constant>() && value.type() == Type::kBool) {
+        out_ += NumberText(ValueOf(value));
+      } else {
+        Print(value);
+      }
+    } else {
+      const bool is_dict = !datum.children().empty() && datum.children()[0].Is<Annotation>();
+      PrintList(is_dict ? "{" : "[", datum.children(), is_dict ? "}" : "]");
+    }
+  }
+
+  void OpenCall(Call call) { out_.append("T.").append(Info(call.op()).name).append("("); }
+
+  void PrintCall(Call call) {
+    if (call.args().size() == 2) {
+      PrintSpine(SpineOf(call));
+    } else if (call.op() == Op::kNot || call.op() == Op::kBitNot) {
+      out_ += call.op() == Op::kNot ? "not " : "~";
+      PrintFirstOperand(call, PrecedenceOf(call));
+    } else {
+      OpenCall(call);
+      if (Info(call.op()).signature.result == OperatorSignature::kGiven) {
+        out_ += Quote(Name(call.type())) + ", ";
+      }
+      PrintList("", call.args(), ")");
+    }
+  }
+
+  // An operator on bare literals alone would be computed when it is read.
+  void PrintFirstOperand(Call call, Precedence at_least) {
+    if (std::ranges::all_of(call.args(), &Node::Is<Constant>)) {
+      PrintConstant(call.args()[0], /*may_be_bare=*/false);
+    } else {
+      Print(call.args()[0], at_least);
+    }
+  }
+
+  void PrintSpine(const std::vector<Call>& spine) {
+    for (const Call call : std::views::reverse(spine)) {
+      if (InfixOf(call) == nullptr) OpenCall(call);
+      if (BracketsFirst(call)) out_ += '(';
+    }
+    PrintFirstOperand(spine.front(), Precedence::kConditional);
+    for (const Call call : spine) {
+      if (const python::Infix* infix = InfixOf(call)) {
+        out_.append(BracketsFirst(call) ? ") " : " ").append(infix->symbol).append(" ");
+        Print(call.args()[1], python::Tighter(infix->precedence));
+      } else {
+        PrintList(", ", call.args().subspan(1), ")");
+      }
+    }
+  }
+
+  Names& names_;
+  std::string out_;
+};
+
+}  // namespace
+
+std::string PrintExpression(Node node, Names& names) {
+  ExpressionPrinter printer(names);
+  printer.Print(node);
+  return std::move(printer).Take();
+}
+
+std::string Quote(std::string_view text) {
+  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\"");
+}
+
+Expr EndOf(Expr begin, Expr extent) {
+  if (ConstantInt(begin) == 0) return extent;
+  const Type type = Promote(begin.type(), extent.type());
+  if (begin.Is<Constant>() && extent.Is<Constant>()) {
+    const WideInt end = ValueOf(begin).AsInt() + ValueOf(extent).AsInt();
+    if (python::Fits(end, type)) return MakeConstant(begin.store(), Value::FromInt(type, end));
+  }
+  return Convert(type, begin) + Convert(type, extent);
+}
+
+}  // namespace kiln

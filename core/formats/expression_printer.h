@@ -1,0 +1,21 @@
+// The part of the printer that stays within one line.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/formats/names.h"
+#include "core/ir/nodes.h"
+
+namespace kiln {
+
+// Takes an expression, a buffer, a range, a region or a datum.
+std::string PrintExpression(Node node, Names& names);
+
+// A string literal.
+std::string Quote(std::string_view text);
+
+// `begin + extent`, in a form from which the reader recovers `extent` exactly.
+Expr EndOf(Expr begin, Expr extent);
+
+}  // namespace kiln

@@ -1,0 +1,19 @@
+cc_library(
+    name = "json",
+    srcs = [
+        "expressions.cc",
+        "expressions.h",
+        "graph.cc",
+        "graph.h",
+        "reader.cc",
+    ],
+    hdrs = ["reader.h"],
+    visibility = ["//core/formats:__pkg__"],
+    deps = [
+        "//core/formats:diagnostics",
+        "//core/formats:python",
+        "//core/formats:spellings",
+        "//core/ir",
+        "@deps//:rapidjson",
+    ],
+)

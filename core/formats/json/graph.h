@@ -1,0 +1,96 @@
+// The graph of objects in TVM's JSON: {"root_index": i, "nodes": [{"type": key, "data": ...}]}.
+//
+// Its accessors check all that they touch. They keep the first mistake, and from then on give
+// None, zero and empty lists, so that any walk soon ends.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "core/ir/value.h"
+#include "rapidjson/fwd.h"
+
+namespace kiln::json {
+
+class Graph;
+
+// A handle on one node of a graph, which must outlive it.
+class Object {
+ public:
+  uint32_t index() const { return index_; }
+  std::string_view type() const { return type_; }
+  bool IsNone() const { return type_ == "None"; }
+
+  // The node that a field cites. It must come earlier, so there are no cycles.
+  Object operator[](std::string_view key) const;
+  // The same, but None unless it has this type.
+  Object Get(std::string_view key, std::string_view type) const;
+  // Fields that hold their values themselves.
+  int64_t Integer(std::string_view key) const;
+  double Float(std::string_view key) const;
+  std::string_view Text(std::string_view key) const;
+
+  // The items of an ffi.Array, or the keys and values in turn of an ffi.Map. None has none.
+  std::vector<Object> Items() const;
+  std::vector<Object> Entries() const;
+  // Nodes that are one value.
+  WideInt AsInteger() const;
+  double AsFloat() const;
+  bool AsBool() const;
+  std::string_view AsText() const;
+
+  // Names this node, and then says `words`.
+  [[gnu::cold, gnu::noinline]] void Fail(const auto&... words) const {
+    Report(absl::StrCat(words...));
+  }
+  // Reports a node of another type.
+  bool Expect(std::string_view type) const;
+
+ private:
+  friend class Graph;
+
+  Object(Graph& graph, uint32_t index, std::string_view type, const rapidjson::Value& data)
+      : graph_(&graph), index_(index), type_(type), data_(&data) {}
+
+  const rapidjson::Value& Field(std::string_view key) const;
+  Object Cited(const rapidjson::Value& index, std::string_view key) const;
+  std::vector<Object> Elements(std::string_view type) const;
+  std::string_view TextOf(const rapidjson::Value& value, std::string_view key) const;
+  void Report(std::string_view message) const;
+
+  Graph* graph_;
+  uint32_t index_;
+  std::string_view type_;
+  const rapidjson::Value* data_;
+};
+
+class Graph {
+ public:
+  explicit Graph(std::string_view text);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph();
+
+  Object Root();
+  const absl::Status& status() const { return status_; }
+
+ private:
+  friend class Object;
+
+  Object At(uint32_t index);
+  Object Nothing();
+  void Fail(std::string_view message);
+  // A graph may stand for a far larger tree, so each step of a walk is counted.
+  void Spend(size_t steps);
+
+  std::unique_ptr<rapidjson::Document> document_;
+  const rapidjson::Value* nodes_ = nullptr;
+  absl::Status status_;
+  size_t spent_ = 0;
+};
+
+}  // namespace kiln::json

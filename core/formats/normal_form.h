@@ -1,0 +1,19 @@
+// Removes the differences that come from how a module was written down, so that its digest does not
+// depend on its form. It does no algebra.
+//
+// - A constant that is by itself an index, a size, a bound of a range or an axis's value has the
+//   type of a bare literal. Its width cannot matter, and TVM's printer does not keep it.
+// - A block with nothing in its header but allocations, such as TVM's root, is a sequence.
+// - Sequences are flat. Statements that do nothing, and fields at their defaults, are absent.
+// - Annotations are sorted and say "tirx." for "tir.". Nested Annotated statements are one.
+// - A cast of a constant is a constant, and all NaNs of a type are the same.
+#pragma once
+
+#include "core/ir/nodes.h"
+
+namespace kiln {
+
+// `module` must be verified.
+Module ToNormalForm(Module module);
+
+}  // namespace kiln

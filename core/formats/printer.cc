@@ -1,0 +1,279 @@
+#include "core/formats/printer.h"
+
+#include <algorithm>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/formats/expression_printer.h"
+#include "core/formats/python.h"
+#include "core/ir/builder.h"
+#include "core/ir/traversal.h"
+
+namespace kiln {
+namespace {
+
+constexpr std::string_view kLoopBuilders[] = {"T.serial", "T.parallel",       "T.vectorized",
+                                              "T.unroll", "T.thread_binding", "T.lanes"};
+static_assert(std::size(kLoopBuilders) == static_cast<size_t>(LoopKind::kLast) + 1);
+
+constexpr std::string_view kAxisBuilders[] = {"spatial", "reduce", "scan", "opaque"};
+static_assert(std::size(kAxisBuilders) == static_cast<size_t>(AxisKind::kLast) + 1);
+
+bool IsPlain(For loop) {
+  return loop && loop.loop_kind() == LoopKind::kSerial && loop.annotations().empty();
+}
+
+bool FitsGrid(For loop) { return IsPlain(loop) && ConstantInt(loop.begin()) == 0 && !loop.step(); }
+
+// A constant bound in the type of the variable that it bounds, if it has the same value there.
+Expr AsBoundOf(Var var, Expr bound) {
+  const bool fits = bound.Is<Constant>() && python::Fits(ValueOf(bound).AsInt(), var.type());
+  return fits ? Convert(var.type(), bound) : bound;
+}
+
+class Printer {
+ public:
+  std::string Print(Node node) && {
+    if (node.Is<Module>()) {
+      Line("# from tvm.script import ir as I\n# from tvm.script import tirx as T\n");
+      PrintModule(node);
+    } else if (node.Is<Function>()) {
+      Line("# from tvm.script import tirx as T\n");
+      PrintFunction(node);
+    } else if (node.Is<AnyStmt>()) {
+      PrintStatement(node);
+    } else {
+      return Text(node);
+    }
+    return std::move(out_);
+  }
+
+ private:
+  std::string Text(Node node) { return PrintExpression(node, names_); }
+
+  std::string Join(const auto& nodes, const auto& text_of) {
+    return absl::StrJoin(nodes, ", ", [&](std::string* out, Node n) { *out += text_of(n); });
+  }
+  std::string Join(const auto& nodes) {
+    return Join(nodes, [&](Node node) { return Text(node); });
+  }
+  std::string Dict(std::span<const Node> annotations) { return "{" + Join(annotations) + "}"; }
+
+  void Line(const auto&... words) {
+    out_.append(4 * depth_, ' ');
+    absl::StrAppend(&out_, words..., "\n");
+  }
+
+  void Indented(absl::FunctionRef<void()> print) {
+    const size_t start = out_.size();
+    const NameScope scope(names_);
+    ++depth_;
+    print();
+    if (out_.size() == start) Line("T.evaluate(0)");
+    --depth_;
+  }
+  void Suite(Stmt body) {
+    Indented([&] { PrintStatement(body); });
+  }
+
+  void PrintModule(Module module) {
+    Line("@I.ir_module\nclass Module:");
+    ++depth_;
+    for (const Function function : module.functions()) {
+      if (function != module.functions()[0]) out_ += '\n';
+      PrintFunction(function);
+    }
+  }
+
+  void PrintFunction(Function function) {
+    names_ = {};
+    // Parameters are how callers name their arguments, so they choose first.
+    for (const Node parameter : function.parameters()) names_.Bind(parameter);
+    for (const Node symbol : function.symbols()) names_.Bind(symbol);
+    const std::string parameters = Join(function.parameters(), [&](Node parameter) {
+      return Text(parameter) + ": T." +
+             (parameter.Is<Var>() ? std::string(Name(parameter.type()))
+                                  : "Buffer" + BufferArguments(parameter, /*in_signature=*/true));
+    });
+    Line("@T.prim_func(", function.is_private() ? "private=True, " : "", "s_tir=True)");
+    Line("def ", AsIdentifier(function.name(), "main"), "(", parameters, "):");
+    Indented([&] {
+      for (const Node symbol : function.symbols()) {
+        Line(Text(symbol), " = T.", Name(symbol.type()), "()");
+      }
+      if (!function.annotations().empty()) Line("T.func_attr(", Dict(function.annotations()), ")");
+      PrintStatement(function.body());
+    });
+  }
+
+  std::string BufferArguments(Buffer buffer, bool in_signature) {
+    // Python would evaluate a signature before its symbols exist.
+    const auto size = [&](Expr expr) {
+      return in_signature && !expr.Is<Constant>() ? Quote(Text(expr)) : Text(expr);
+    };
+    const auto tuple = [&](std::span<const Node> sizes) {
+      return absl::StrCat("(", Join(sizes, size), sizes.size() == 1 ? ",)" : ")");
+    };
+    std::string text = absl::StrCat("(", tuple(buffer.shape()), ", ", Quote(Name(buffer.type())));
+    if (!buffer.strides().empty()) absl::StrAppend(&text, ", strides=", tuple(buffer.strides()));
+    if (buffer.offset()) absl::StrAppend(&text, ", elem_offset=", size(buffer.offset()));
+    if (buffer.scope() != "global") absl::StrAppend(&text, ", scope=", Quote(buffer.scope()));
+    return text + ")";
+  }
+
+  void PrintAllocation(Buffer buffer, std::string_view builder) {
+    const std::string arguments = BufferArguments(buffer, /*in_signature=*/false);
+    Line(names_.Bind(buffer), " = ", builder, arguments);
+  }
+
+  void PrintStatement(Stmt statement) {
+    if (statement.Is<Seq>()) {
+      for (const Stmt item : statement.children()) PrintStatement(item);
+    } else if (const Assign assign = statement.As<Assign>()) {
+      const std::string target =
+          Text(Load::Make(assign.store(), {.buffer = assign.buffer(),
+                                           .indices = assign.fields().indices,
+                                           .type = assign.buffer().type()}));
+      Line(target, " = ", Text(assign.value()));
+    } else if (const Let let = statement.As<Let>()) {
+      const std::string value = Text(let.value());
+      Line(names_.Bind(let.var()), ": T.let[T.", Name(let.var().type()), "] = ", value);
+    } else if (const Allocate allocate = statement.As<Allocate>()) {
+      PrintAllocation(allocate.buffer(), "T.alloc_buffer");
+    } else if (statement.Is<For>()) {
+      PrintLoops(statement);
+    } else if (const While loop = statement.As<While>()) {
+      Line("while ", Text(loop.condition()), ":");
+      Suite(loop.body());
+    } else if (statement.Is<If>()) {
+      PrintIf(statement);
+    } else if (statement.Is<Block>()) {
+      PrintBlock(statement);
+    } else if (const Annotated annotated = statement.As<Annotated>()) {
+      Line("with T.attr(", Dict(annotated.annotations()), "):");
+      Suite(annotated.body());
+    } else if (const Assert check = statement.As<Assert>()) {
+      Line("assert ", Text(check.condition()), ", ", Quote(check.message()));
+    } else {
+      Line("T.evaluate(", Text(Evaluate(statement).value()), ")");
+    }
+  }
+
+  void PrintIf(If branch) {
+    for (std::string_view keyword = "if "; branch; keyword = "elif ") {
+      Line(keyword, Text(branch.condition()), ":");
+      Suite(branch.then_body());
+      const Stmt rest = branch.else_body();
+      branch = rest.As<If>();
+      if (rest && !branch) {
+        Line("else:");
+        Suite(rest);
+      }
+    }
+  }
+
+  std::string LoopCall(For loop) {
+    const std::string_view builder = kLoopBuilders[static_cast<size_t>(loop.loop_kind())];
+    std::string text = absl::StrCat(IsPlain(loop) ? "range" : builder, "(");
+    if (ConstantInt(loop.begin()) != 0 || loop.step()) text += Text(loop.begin()) + ", ";
+    text += Text(EndOf(loop.begin(), loop.extent()));
+    if (loop.step()) absl::StrAppend(&text, IsPlain(loop) ? ", " : ", step=", Text(loop.step()));
+    if (loop.loop_kind() == LoopKind::kThreadBound) text += ", thread=" + Quote(loop.thread());
+    if (!loop.annotations().empty()) text += ", annotations=" + Dict(loop.annotations());
+    return text + ")";
+  }
+
+  void PrintLoops(For outermost) {
+    std::vector<For> nest = {outermost};
+    while (FitsGrid(outermost) && FitsGrid(nest.back().body().As<For>())) {
+      const For inner = nest.back().body();
+      const auto bounds_inner = [&](For outer) { return Mentions(inner.extent(), outer.var()); };
+      if (std::ranges::any_of(nest, bounds_inner)) break;
+      nest.push_back(inner);
+    }
+    const std::string call =
+        nest.size() == 1
+            ? LoopCall(outermost)
+            : "T.grid(" + Join(nest, [&](For loop) { return Text(loop.extent()); }) + ")";
+    const NameScope scope(names_);
+    Line("for ", Join(nest, [&](For loop) { return names_.Bind(loop.var()); }), " in ", call, ":");
+    for (const For loop : nest) loops_[loop.var()] = loop;
+    Suite(nest.back().body());
+    for (const For loop : nest) loops_.erase(loop.var());
+  }
+
+  // Whether the axis is just a loop's variable under another name.
+  bool IsRemapped(BlockAxis axis) const {
+    const auto found = loops_.find(axis.value());
+    return found != loops_.end() && axis.axis_kind() <= AxisKind::kReduce &&
+           axis.var().type() == axis.value().type() &&
+           AsBoundOf(axis.var(), axis.domain().begin()) == found->second.begin() &&
+           AsBoundOf(axis.var(), axis.domain().extent()) == found->second.extent();
+  }
+
+  void PrintRemap(std::span<const Node> axes) {
+    std::string kinds;
+    for (const BlockAxis axis : axes) kinds += axis.axis_kind() == AxisKind::kSpatial ? 'S' : 'R';
+    const std::string values = Join(axes, [&](BlockAxis axis) { return Text(axis.value()); });
+    Line(Join(axes, [&](BlockAxis axis) { return names_.Bind(axis.var()); }), " = T.axis.remap(",
+         Quote(kinds), ", [", values, "])");
+  }
+
+  void PrintAxis(BlockAxis axis) {
+    const Var var = axis.var();
+    const Expr begin = AsBoundOf(var, axis.domain().begin());
+    const Expr end = EndOf(begin, AsBoundOf(var, axis.domain().extent()));
+    std::string text = ConstantInt(begin) == 0 ? Text(end) : "(" + Join(Nodes{begin, end}) + ")";
+    absl::StrAppend(&text, ", ", Text(axis.value()));
+    if (end.type() != var.type()) absl::StrAppend(&text, ", dtype=", Quote(Name(var.type())));
+    Line(names_.Bind(var), " = T.axis.", kAxisBuilders[static_cast<size_t>(axis.axis_kind())], "(",
+         text, ")");
+  }
+
+  void PrintAxes(std::span<const Node> axes) {
+    while (!axes.empty()) {
+      const size_t run =
+          std::ranges::find_if_not(axes, [&](Node a) { return IsRemapped(a); }) - axes.begin();
+      if (run > 1) {
+        PrintRemap(axes.first(run));
+      } else {
+        PrintAxis(axes[0]);
+      }
+      axes = axes.subspan(std::max<size_t>(run, 1));
+    }
+  }
+
+  void PrintBlock(Block block) {
+    Line("with T.sblock(", Quote(block.name()), "):");
+    Indented([&] {
+      PrintAxes(block.axes());
+      if (block.predicate()) Line("T.where(", Text(block.predicate()), ")");
+      if (!block.reads().empty() || !block.writes().empty()) {
+        Line("T.reads(", Join(block.reads()), ")");
+        Line("T.writes(", Join(block.writes()), ")");
+      }
+      if (!block.annotations().empty()) Line("T.sblock_attr(", Dict(block.annotations()), ")");
+      for (const Buffer buffer : block.allocations()) {
+        PrintAllocation(buffer, "T.sblock_alloc_buffer");
+      }
+      if (block.init()) {
+        Line("with T.init():");
+        Suite(block.init());
+      }
+      PrintStatement(block.body());
+    });
+  }
+
+  std::string out_;
+  int depth_ = 0;
+  Names names_;
+  // The loops around the statement that is being printed, by their variables.
+  NodeMap<For> loops_;
+};
+
+}  // namespace
+
+std::string PrintScript(Node node) { return Printer().Print(node); }
+
+}  // namespace kiln

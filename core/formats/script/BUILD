@@ -1,0 +1,18 @@
+cc_library(
+    name = "script",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["reader.h"],
+    ),
+    hdrs = ["reader.h"],
+    visibility = ["//core/formats:__pkg__"],
+    deps = [
+        "//core/formats:diagnostics",
+        "//core/formats:python",
+        "//core/formats:spellings",
+        "//core/ir",
+    ],
+)
