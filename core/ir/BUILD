@@ -9,7 +9,7 @@ cc_library(
     textual_hdrs = ["types.def"],
     visibility = [
         "//core:__subpackages__",
-        "//server/executor:__subpackages__",
+        "//server:__subpackages__",
         "//tests:__subpackages__",
     ],
 )

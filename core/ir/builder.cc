@@ -183,6 +183,12 @@ Stmt MakeFor(Var var, Expr extent, Stmt body, LoopKind kind) {
       {.loop_kind = kind, .begin = Like(var, 0), .extent = extent, .var = var, .body = body});
 }
 
+Stmt Annotate(For loop, std::string_view key, Expr value) {
+  For::Fields fields = loop.fields();
+  fields.annotations = {Annotation::Make(loop.store(), {.key = key, .value = value})};
+  return loop.With(fields);
+}
+
 Stmt MakeIf(Expr condition, Stmt then_body, Stmt else_body) {
   return If::Make(condition.store(),
                   {.condition = condition, .then_body = then_body, .else_body = else_body});

@@ -81,14 +81,16 @@ Expr Product(Store& store, std::span<const Node> factors);
 
 // Converts `value` to the buffer's type.
 Stmt MakeAssign(Buffer buffer, Nodes indices, Expr value, uint32_t origin = 0);
-// Drops nulls and splices nested sequences, which is sound because no name is bound inside its own
-// scope. Gives a lone statement as it is, unless it declares something.
+// Drops nulls and splices nested sequences, which is sound because each name is bound once.
+// Gives a lone statement as it is, unless it declares something.
 Stmt MakeSeq(Store& store, std::span<const Node> statements);
 inline Stmt MakeSeq(Store& store, std::initializer_list<Node> statements) {
   return MakeSeq(store, std::span(statements.begin(), statements.end()));
 }
 // A loop from 0.
 Stmt MakeFor(Var var, Expr extent, Stmt body, LoopKind kind = LoopKind::kSerial);
+// `loop` with this annotation alone.
+Stmt Annotate(For loop, std::string_view key, Expr value);
 Stmt MakeIf(Expr condition, Stmt then_body, Stmt else_body = {});
 Stmt MakeAllocate(Buffer buffer);
 

@@ -27,8 +27,9 @@ constexpr uint64_t MaxNumber() {
 #define KILN_NODE(name, category, fields) constexpr FieldInfo k##name##Fields[] = {fields};
 #define KILN_CHILD(role, accepted, name) {#name, FieldInfo::kOne, Role::k##role, accepted::Matches},
 #define KILN_LIST(role, accepted, name) {#name, FieldInfo::kList, Role::k##role, accepted::Matches},
-#define KILN_NUMBER(type, name) \
-  {#name, FieldInfo::kNumber, Role::kAttribute, nullptr, MaxNumber<type>()},
+#define KILN_NUMBER(type, name)                   \
+  {#name,   FieldInfo::kNumber, Role::kAttribute, \
+   nullptr, MaxNumber<type>(),  std::is_same_v<type, Op>},
 #define KILN_TEXT(role, name) {#name, FieldInfo::kText, Role::k##role},
 #include "core/ir/nodes.def"
 

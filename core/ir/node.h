@@ -34,6 +34,7 @@ struct FieldInfo {
   Role role;
   bool (*accepts)(Node child) = nullptr;
   uint64_t max_number = 0;
+  bool is_operator = false;
 };
 
 struct KindInfo {

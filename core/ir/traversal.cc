@@ -90,6 +90,23 @@ Node Substitute(Node root, Node name, Node replacement) {
       [](Node node) { return node; });
 }
 
+Stmt Instantiate(Stmt statement, Var var, Expr value) {
+  NodeSet bound;
+  Walk(statement, [&](Node node) {
+    const std::span<const FieldInfo> fields = Info(node.kind()).fields;
+    for (size_t i = 0; i < fields.size(); ++i) {
+      if (fields[i].role != Role::kBinder) continue;
+      bound.insert(node.ChildrenOf(i).begin(), node.ChildrenOf(i).end());
+    }
+    return !node.Is<AnyExpr>();
+  });
+  return Rewrite(statement, [&](Node node) -> Node {
+    if (!bound.contains(node)) return node == var ? value : node;
+    if (const Var name = node.As<Var>()) return name.With(name.fields());
+    return Buffer(node).With(Buffer(node).fields());
+  });
+}
+
 bool Mentions(Node root, Node name) {
   if (!root || !root.MayMention(name)) return false;
   bool found = false;

@@ -227,9 +227,8 @@ class Verifier {
 
   void Bind(Node name) {
     for (const Expr size : name.children()) CheckUses(size);
-    const bool is_new = ever_bound_.insert(name).second;
-    Require(in_scope_.insert(name).second && (is_new || !is_input_), "'", NameOf(name),
-            "' is bound twice");
+    in_scope_.insert(name);
+    Require(ever_bound_.insert(name).second, "'", NameOf(name), "' is bound twice");
     bindings_.push_back(name);
   }
 

@@ -23,9 +23,8 @@ struct Violation {
 };
 
 enum class Provenance : uint8_t {
-  // Each variable and buffer is bound once, and nothing is internal to the compiler.
   kInput,
-  // A pass may copy a binding, and use internal operators and loops.
+  // A pass may use internal operators and loops, and exceed the limits on input.
   kPass,
 };
 

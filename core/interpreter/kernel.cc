@@ -1,0 +1,19 @@
+#include "core/interpreter/kernel.h"
+
+#include <memory>
+
+#include "core/formats/canonical.h"
+#include "core/interpreter/interpreter.h"
+
+namespace kiln {
+
+absl::StatusOr<InterpretedKernel> LoadInterpretedKernel(std::string_view canonical_ir) {
+  auto store = std::make_shared<Store>();
+  const absl::StatusOr<Function> function = LoadCanonical(*store, canonical_ir);
+  if (!function.ok()) return function.status();
+  return [store, function = *function](KernelContext* context, const uint64_t* slots) {
+    return Interpret(function, context, slots);
+  };
+}
+
+}  // namespace kiln

@@ -1,0 +1,24 @@
+package(default_visibility = [
+    "//core:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "declarations",
+    hdrs = ["passes.h"],
+    deps = [
+        "//core:cpu_target",
+        "//core/ir",
+    ],
+)
+
+cc_library(
+    name = "passes",
+    srcs = glob(["*.cc"]),
+    hdrs = ["pipeline.h"],
+    deps = [
+        ":declarations",
+        "//core/analysis",
+        "//core/schedule",
+    ],
+)

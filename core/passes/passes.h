@@ -1,0 +1,47 @@
+// The passes, each a function from a function to an equivalent one. pipeline.cc orders them.
+#pragma once
+
+#include <cstdint>
+
+#include "core/cpu_target.h"
+#include "core/ir/nodes.h"
+
+namespace kiln {
+
+enum class CheckedIndices : uint8_t { kNone, kData, kAll };
+
+struct PassOptions {
+  CpuTarget target;
+  bool schedule = true;
+  CheckedIndices checked = CheckedIndices::kData;
+};
+
+// Leaves no blocks or annotations, and only int64 loops that count from 0 in steps of 1.
+Function LowerBlocks(Function function, const PassOptions& options);
+
+// Wraps indices in checked_index.
+Function CheckBounds(Function function, const PassOptions& options);
+
+// Normalises expressions, and removes loops and branches that are decided. Makes indices int64.
+Function SimplifyFunction(Function function, const PassOptions& options);
+
+// Schedules each loop nest that has no schedule: see core/schedule.
+Function ScheduleLoops(Function function, const PassOptions& options);
+
+// Turns each vectorized loop into loops of lanes and a tail, or into a serial loop if it must.
+// This annotation on a loop sets the number of lanes.
+inline constexpr char kLanesKey[] = "kiln.lanes";
+Function VectorizeLoops(Function function, const PassOptions& options);
+
+// Copies out the body of each unrolled loop of constant extent, within a budget.
+Function UnrollLoops(Function function, const PassOptions& options);
+
+// Makes a parallel loop serial if it is too small for threads, and else gives it this annotation:
+// the number of iterations that are worth a thread.
+inline constexpr char kGrainKey[] = "kiln.grain";
+Function PlanThreads(Function function, const PassOptions& options);
+
+// Gives every buffer one dimension, and no strides or offset.
+Function FlattenBuffers(Function function, const PassOptions& options);
+
+}  // namespace kiln

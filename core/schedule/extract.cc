@@ -1,0 +1,215 @@
+// Recognises a stage by its loops and accesses. A block's axis labels are neither needed nor
+// trusted.
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/schedule/stage.h"
+
+namespace kiln {
+namespace {
+
+// Later steps recurse on expressions, and do work for each pair of loops.
+constexpr uint32_t kMaxDepth = 512;
+constexpr size_t kMaxLoops = 16;
+constexpr size_t kMaxOutputs = 16;
+
+class Extractor {
+ public:
+  Extractor(Simplifier& simplifier, const NodeSet& unwritten)
+      : store_(simplifier.store()), simplifier_(simplifier), unwritten_(unwritten) {}
+
+  std::optional<Stage> Extract(Stmt nest) {
+    if (nest.depth() > kMaxDepth) return std::nullopt;
+    body_ = StatementsOf(PeelLoops(nest));
+    // `C[i] = 0` and then a loop that adds to it.
+    const size_t loops_around_init = loops_.size();
+    if (body_.size() > 1 && body_.back().Is<For>()) {
+      init_.assign(body_.begin(), body_.end() - 1);
+      body_ = StatementsOf(PeelLoops(body_.back()));
+    }
+    if (loops_.size() > kMaxLoops || !FindOutputs(nest) || !ClassifyLoops()) return std::nullopt;
+    if (!init_.empty()) {
+      if (!std::ranges::all_of(init_, &Node::Is<Assign>)) return std::nullopt;
+      const Axes outer(loops_.begin(), loops_.begin() + static_cast<ptrdiff_t>(loops_around_init));
+      const bool nests_rightly = stage_.spatial.size() == outer.size() &&
+                                 std::ranges::all_of(outer, [&](auto& a) { return IsSpatial(a); });
+      if (!nests_rightly) return std::nullopt;
+    } else if (!stage_.IsPointwise() && body_[0].Is<If>()) {
+      const If first_step = body_[0];
+      if (first_step.else_body() || !IsFirstStep(first_step.condition())) return std::nullopt;
+      init_ = StatementsOf(first_step.then_body());
+      init_needs_a_step_ = true;
+      body_.erase(body_.begin());
+    }
+    if (!Run(init_)) return std::nullopt;
+    if (!stage_.IsPointwise()) StartAccumulators();
+    if (!Run(body_)) return std::nullopt;
+    for (size_t i = 0; i < stage_.accumulators.size(); ++i) {
+      Accumulator& accumulator = stage_.accumulators[i];
+      accumulator.next = std::exchange(stage_.outputs[i].value, accumulator.var);
+    }
+    if (stage_.Expressions().depth() > kMaxDepth) return std::nullopt;
+    return stage_;
+  }
+
+ private:
+  Stmt PeelLoops(Stmt statement) {
+    while (const For loop = statement.As<For>()) {
+      loops_.push_back({loop.var(), simplifier_.SimplifyIndex(Max(loop.extent(), 0))});
+      simplifier_.SetRange(loop.var(), loop.extent());
+      statement = loop.body();
+    }
+    return statement;
+  }
+
+  Output* OutputTo(Buffer buffer) {
+    const auto found = std::ranges::find(stage_.outputs, buffer, &Output::buffer);
+    return found == stage_.outputs.end() ? nullptr : &*found;
+  }
+
+  bool FindOutputs(Stmt nest) {
+    for (const Assign assign : Collect<Assign>(nest)) {
+      const Expr element = MakeLoad(assign.buffer(), assign.fields().indices);
+      if (const Output* known = OutputTo(assign.buffer())) {
+        if (known->Element() != element) return false;
+      } else {
+        if (stage_.outputs.size() == kMaxOutputs) return false;
+        stage_.outputs.push_back({assign.buffer(), assign.fields().indices, element});
+      }
+    }
+    return !stage_.outputs.empty();
+  }
+
+  bool IsSpatial(const Axis& axis) const { return Mentions(stage_.outputs[0].Element(), axis.var); }
+
+  // Whether the index tells the values of all loops in it, as a number tells its digits.
+  bool IsMixedRadix(Expr index) {
+    // A variable that the nest binds to loaded data could be anything.
+    for (const Stmt statement : body_) {
+      if (statement.Is<Let>() && Mentions(index, Let(statement).var())) return false;
+    }
+    if (index.has_load()) return false;
+    std::vector<std::pair<int64_t, int64_t>> digits;
+    const Polynomial form = simplifier_.Index(index);
+    for (const Axis& loop : loops_) {
+      if (!Mentions(index, loop.var)) continue;
+      const int64_t step = form.Slope(loop.var).value_or(0).AsConstant().value_or(0);
+      if (step == 0 || step < INT32_MIN || step > INT32_MAX) return false;
+      digits.emplace_back(std::abs(step), simplifier_.Bounds(loop.extent).high);
+    }
+    std::ranges::sort(digits);
+    WideInt reach = 0;
+    for (const auto& [step, count] : digits) {
+      if (step <= reach) return false;
+      reach += WideInt{step} * std::max<int64_t>(count - 1, 0);
+    }
+    return true;
+  }
+
+  // The last dimension in which `axis` moves the first output, and how fast.
+  std::pair<size_t, int64_t> PlaceInOutput(const Axis& axis) {
+    const Nodes& indices = stage_.outputs[0].indices;
+    size_t d = indices.size() - 1;
+    while (!Mentions(indices[d], axis.var)) --d;
+    return {d, -std::abs(*simplifier_.Index(indices[d]).Slope(axis.var)->AsConstant())};
+  }
+
+  bool ClassifyLoops() {
+    for (const Axis& loop : loops_)
+      (IsSpatial(loop) ? stage_.spatial : stage_.reduce).push_back(loop);
+    for (const Output& output : stage_.outputs) {
+      if (!std::ranges::all_of(output.indices, [&](Expr i) { return IsMixedRadix(i); }))
+        return false;
+      for (const Axis& loop : loops_) {
+        if (Mentions(output.Element(), loop.var) != IsSpatial(loop)) return false;
+      }
+    }
+    for (const Axis& loop : loops_) {
+      if (MentionsAny(loop.extent, IsSpatial(loop) ? loops_ : stage_.reduce)) return false;
+    }
+    std::ranges::stable_sort(stage_.spatial, {}, [&](const Axis& a) { return PlaceInOutput(a); });
+    return true;
+  }
+
+  // Whether the condition says that every reduce loop is at 0, and no more.
+  bool IsFirstStep(Expr condition) {
+    NodeSet at_zero;
+    for (Nodes pending = {condition}; !pending.empty();) {
+      const Expr part = pending.back();
+      pending.pop_back();
+      if (AsCall(part, Op::kAnd)) {
+        pending.insert(pending.end(), part.children().begin(), part.children().end());
+        continue;
+      }
+      const Call equality = AsCall(part, Op::kEq);
+      if (!equality || !IsSigned(equality.args()[0].type())) return false;
+      const Expr gap = simplifier_.SimplifyIndex(equality.args()[0] - equality.args()[1]);
+      if (std::ranges::count(stage_.reduce, gap, &Axis::var) == 0) return false;
+      at_zero.insert(gap);
+    }
+    return at_zero.size() == stage_.reduce.size();
+  }
+
+  // Executes statements on symbols, leaving each output's value at what was last stored to it.
+  bool Run(const Nodes& statements) {
+    bool sound = true;
+    const auto evaluate = [&](Expr expr) {
+      return Rewrite(
+          expr,
+          [&](Node node) -> Node {
+            if (const auto let = lets_.find(node); let != lets_.end()) return let->second;
+            const Output* output = node.Is<Load>() ? OutputTo(Load(node).buffer()) : nullptr;
+            if (output == nullptr) return node.Is<Buffer>() ? node : Node();
+            sound &= node == output->Element();
+            return output->value;
+          },
+          [](Node node) { return node; });
+    };
+    for (const Stmt statement : statements) {
+      if (const Let let = statement.As<Let>()) {
+        const Expr value = evaluate(let.value());
+        lets_[let.var()] = value;
+      } else if (const Assign assign = statement.As<Assign>()) {
+        OutputTo(assign.buffer())->value = evaluate(assign.value());
+      } else {
+        return false;
+      }
+    }
+    return sound;
+  }
+
+  void StartAccumulators() {
+    NodeMap<Node> first_step;
+    Expr has_step = MakeBool(store_, true);
+    for (const Axis& axis : stage_.reduce) {
+      first_step[axis.var] = MakeInt(store_, 0);
+      has_step = Apply(Op::kAnd, {has_step, Gt(axis.extent, 0)});
+    }
+    for (Output& output : stage_.outputs) {
+      Expr init = Substitute(output.value, first_step);
+      // An empty reduction never reaches its init, and so leaves its output as it was.
+      if (init_needs_a_step_ && (!unwritten_.contains(output.buffer) || init.has_load())) {
+        init = simplifier_.Simplify(Select(has_step, init, output.Element()));
+      }
+      output.value = MakeVar(store_, "sum", output.buffer.type());
+      stage_.accumulators.push_back({.var = output.value, .init = init});
+    }
+  }
+
+  Store& store_;
+  Simplifier& simplifier_;
+  const NodeSet& unwritten_;
+  Axes loops_;
+  Nodes init_, body_;
+  bool init_needs_a_step_ = false;
+  NodeMap<Expr> lets_;
+  Stage stage_;
+};
+
+}  // namespace
+
+std::optional<Stage> ExtractStage(Stmt nest, Simplifier& simplifier, const NodeSet& unwritten) {
+  return Extractor(simplifier, unwritten).Extract(nest);
+}
+
+}  // namespace kiln

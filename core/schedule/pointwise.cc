@@ -1,0 +1,45 @@
+#include "core/schedule/templates.h"
+
+namespace kiln {
+namespace {
+
+// An innermost axis that is this long is the one to vectorise, whatever the loads cost.
+constexpr int64_t kMinInnerExtent = 4;
+// A long axis is shared among threads in pieces of this many elements.
+constexpr int64_t kPiece = 4096;
+constexpr int64_t kEnoughRows = 32;
+
+}  // namespace
+
+Stmt EmitPointwise(Planner& planner, Stage stage, Threads threads) {
+  planner.NormalizeAxes(stage);
+  if (stage.spatial.empty()) return planner.StoreAll(stage.outputs);
+  if (const Axis cross = FindCrossAxis(planner, stage); cross.var) {
+    return EmitTransposing(planner, stage, cross, threads);
+  }
+  Axis axis = stage.spatial.back();
+  if (planner.Estimate(axis.extent) < kMinInnerExtent)
+    axis = planner.ChooseVectorAxis(stage, false);
+  if (!axis.var) return planner.Nest(stage.spatial, planner.StoreAll(stage.outputs), threads);
+
+  Axes outer = Without(stage.spatial, axis.var);
+  Expr first = planner.Int(0), count = axis.extent;
+  const bool is_long = planner.Bounds(axis.extent).high > 2 * kPiece;
+  const bool is_innermost = axis.var == stage.spatial.back().var;
+  if (is_long &&
+      (!is_innermost || (threads == Threads::kMany && planner.Points(outer) < kEnoughRows))) {
+    // The short axes go inside a piece, so that they meet the same cache lines.
+    const Axis piece = planner.NewAxis("piece", CeilDiv(axis.extent, kPiece));
+    outer.insert(outer.begin() + (std::ranges::find(stage.spatial, axis.var, &Axis::var) -
+                                  stage.spatial.begin()),
+                 piece);
+    first = piece.var * kPiece;
+    count = Min(planner.Int(kPiece), axis.extent - first);
+  }
+  const Stmt row = planner.Vectorized(count, planner.Lanes(stage), [&](Expr step) {
+    return planner.StoreAll(stage.outputs, {{axis.var, first + step}});
+  });
+  return planner.Nest(outer, row, threads);
+}
+
+}  // namespace kiln

@@ -1,0 +1,60 @@
+#include "core/schedule/stage.h"
+
+#include <algorithm>
+
+namespace kiln {
+namespace {
+
+Nodes Values(const Stage& stage) {
+  Nodes values;
+  for (const Accumulator& sum : stage.accumulators)
+    values.insert(values.end(), {sum.init, sum.next});
+  for (const Output& output : stage.outputs) values.push_back(output.value);
+  return values;
+}
+
+}  // namespace
+
+Node Bundle(Store& store, Nodes expressions) {
+  return Tuple::Make(store, {.items = std::move(expressions)});
+}
+
+bool MentionsAny(Node root, const Axes& axes) {
+  return std::ranges::any_of(axes, [&](const Axis& axis) { return Mentions(root, axis.var); });
+}
+
+Node Stage::Expressions() const {
+  Nodes expressions = Values(*this);
+  for (const Output& output : outputs) expressions.push_back(output.Element());
+  return Bundle(outputs[0].buffer.store(), std::move(expressions));
+}
+
+std::vector<Load> Stage::Loads() const {
+  return Collect<Load>(Bundle(outputs[0].buffer.store(), Values(*this)));
+}
+
+bool Stage::Reads(Buffer buffer) const {
+  return std::ranges::any_of(Values(*this), [&](Expr value) { return Mentions(value, buffer); });
+}
+
+bool Stage::Writes(Buffer buffer) const {
+  return std::ranges::any_of(outputs,
+                             [&](const Output& output) { return output.buffer == buffer; });
+}
+
+void Stage::Transform(absl::FunctionRef<Expr(Expr)> transform) {
+  for (Axes* axes : {&spatial, &reduce}) {
+    for (Axis& axis : *axes) axis.extent = transform(axis.extent);
+  }
+  for (Accumulator& sum : accumulators) sum = {sum.var, transform(sum.init), transform(sum.next)};
+  for (Output& output : outputs) {
+    const Load element = transform(output.Element());
+    output = {element.buffer(), element.fields().indices, transform(output.value)};
+  }
+}
+
+void Stage::Substitute(const NodeMap<Node>& replacements) {
+  Transform([&](Expr expr) { return kiln::Substitute(expr, replacements); });
+}
+
+}  // namespace kiln

@@ -1,0 +1,67 @@
+// A loop nest with its order taken out: what is computed at each point, and nothing of how.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/analysis/simplifier.h"
+#include "core/ir/builder.h"
+
+namespace kiln {
+
+// Counts from 0. The extent is never negative.
+struct Axis {
+  Var var;
+  Expr extent;
+};
+using Axes = std::vector<Axis>;
+
+// Starts at `init`, and becomes `next` at each step of the reduce axes. All step together.
+struct Accumulator {
+  Var var;
+  Expr init, next;
+};
+
+// Each spatial point has an element of its own. All values are computed before any is stored.
+struct Output {
+  Buffer buffer;
+  Nodes indices;
+  // Here an accumulator stands for its last value.
+  Expr value;
+
+  Expr Element() const { return MakeLoad(buffer, indices); }
+};
+
+// An output's buffer is read, if at all, only at the element that the same point writes.
+struct Stage {
+  // Points may run in any order. Listed as the first output lays them out, outermost first.
+  Axes spatial;
+  // In their written order. An extent may depend on spatial axes.
+  Axes reduce;
+  std::vector<Accumulator> accumulators;
+  std::vector<Output> outputs;
+
+  bool IsPointwise() const { return reduce.empty(); }
+
+  // Every expression but the extents, with the outputs' elements as loads, under one root.
+  Node Expressions() const;
+  // The distinct loads that computing it does.
+  std::vector<Load> Loads() const;
+  bool Reads(Buffer buffer) const;
+  bool Writes(Buffer buffer) const;
+
+  // Applies `transform` to every expression, extents and the outputs' elements included.
+  void Transform(absl::FunctionRef<Expr(Expr)> transform);
+  void Substitute(const NodeMap<Node>& replacements);
+};
+
+// The stage that `nest` computes, if its accesses prove that it is one. The buffers in `unwritten`
+// hold nothing yet.
+std::optional<Stage> ExtractStage(Stmt nest, Simplifier& simplifier, const NodeSet& unwritten);
+
+// Groups expressions for analyses that take one root.
+Node Bundle(Store& store, Nodes expressions);
+bool MentionsAny(Node root, const Axes& axes);
+
+}  // namespace kiln
