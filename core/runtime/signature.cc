@@ -1,0 +1,108 @@
+#include "core/runtime/signature.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+
+namespace kiln::runtime {
+namespace {
+
+// Holds any operator's result on two 64-bit values.
+using Wide = __int128;
+
+enum class Precedence : uint8_t { kSum, kProduct, kAtom };
+
+struct SizeOperator {
+  std::string_view name;
+  std::string_view infix;  // Empty for one that is written as a call.
+  Precedence precedence;
+  Wide (*apply)(Wide a, Wide b);
+};
+
+constexpr Wide FloorMod(Wide a, Wide b) { return b == 0 ? 0 : (a % b + b) % b; }
+
+constexpr SizeOperator kSizeOperators[] = {
+    {"add", "+", Precedence::kSum, [](Wide a, Wide b) { return a + b; }},
+    {"sub", "-", Precedence::kSum, [](Wide a, Wide b) { return a - b; }},
+    {"mul", "*", Precedence::kProduct, [](Wide a, Wide b) { return a * b; }},
+    {"floordiv", "//", Precedence::kProduct,
+     [](Wide a, Wide b) { return b == 0 ? 0 : (a - FloorMod(a, b)) / b; }},
+    {"floormod", "%", Precedence::kProduct, FloorMod},
+    {"truncdiv", "", Precedence::kAtom, [](Wide a, Wide b) { return b == 0 ? 0 : a / b; }},
+    {"truncmod", "", Precedence::kAtom, [](Wide a, Wide b) { return b == 0 ? 0 : a % b; }},
+    {"min", "", Precedence::kAtom, [](Wide a, Wide b) { return std::min(a, b); }},
+    {"max", "", Precedence::kAtom, [](Wide a, Wide b) { return std::max(a, b); }},
+};
+
+// Reduces `size` from its leaves up.
+template <typename T>
+T Fold(const v1::Size& size, const auto& leaf, const auto& combine) {
+  absl::InlinedVector<T, 4> stack;
+  for (const v1::Size::Step& step : size.steps()) {
+    if (!step.has_operator_()) {
+      stack.push_back(leaf(step));
+      continue;
+    }
+    const T right = std::move(stack.back());
+    stack.pop_back();
+    const SizeOperator* op =
+        std::ranges::find(kSizeOperators, step.operator_(), &SizeOperator::name);
+    stack.back() = combine(*op, stack.back(), right);
+  }
+  return stack.back();
+}
+
+struct Phrase {
+  std::string text;
+  Precedence precedence = Precedence::kAtom;
+
+  std::string Bracketed(bool needed) const { return needed ? absl::StrCat("(", text, ")") : text; }
+};
+
+Phrase Combine(const SizeOperator& op, const Phrase& a, const Phrase& b) {
+  if (op.infix.empty()) return {absl::StrCat(op.name, "(", a.text, ", ", b.text, ")")};
+  return {absl::StrCat(a.Bracketed(a.precedence < op.precedence), " ", op.infix, " ",
+                       b.Bracketed(b.precedence <= op.precedence)),
+          op.precedence};
+}
+
+}  // namespace
+
+const v1::Slot& SlotAt(const v1::Signature& signature, int slot) {
+  const int parameters = signature.parameters_size();
+  return slot < parameters ? signature.parameters(slot) : signature.symbols(slot - parameters);
+}
+
+std::string NodeName(const v1::NameTable& names, int64_t node) {
+  const auto found = names.names().find(node);
+  return found != names.names().end() ? found->second : absl::StrCat("#", node);
+}
+
+std::optional<int64_t> EvaluateSize(const v1::Size& size, std::span<const uint64_t> slots) {
+  bool overflowed = false;
+  const auto value = Fold<int64_t>(
+      size,
+      [&](const v1::Size::Step& step) {
+        return step.has_slot() ? static_cast<int64_t>(slots[step.slot()]) : step.constant();
+      },
+      [&](const SizeOperator& op, int64_t a, int64_t b) {
+        const Wide result = op.apply(a, b);
+        overflowed |= result != static_cast<int64_t>(result);
+        return static_cast<int64_t>(result);
+      });
+  return overflowed ? std::nullopt : std::optional(value);
+}
+
+std::string SizeText(const v1::Size& size, const v1::Signature& signature,
+                     const v1::NameTable& names) {
+  const auto leaf = [&](const v1::Size::Step& step) {
+    return Phrase{step.has_slot() ? NodeName(names, SlotAt(signature, step.slot()).node())
+                                  : absl::StrCat(step.constant())};
+  };
+  return Fold<Phrase>(size, leaf, Combine).text;
+}
+
+}  // namespace kiln::runtime

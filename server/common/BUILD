@@ -1,0 +1,32 @@
+package(default_visibility = [
+    "//server:__subpackages__",
+    "//tests/server:__pkg__",
+])
+
+cc_library(
+    name = "common",
+    srcs = [
+        "channel.cc",
+        "child_main.cc",
+        "resources.cc",
+    ],
+    hdrs = [
+        "channel.h",
+        "child_main.h",
+        "descriptor.h",
+        "lru.h",
+        "resources.h",
+        "status.h",
+    ],
+    deps = ["@deps//:protobuf"],
+)
+
+cc_library(
+    name = "hash",
+    srcs = ["hash.cc"],
+    hdrs = ["hash.h"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:crypto",
+    ],
+)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace kiln::server {
+
+inline constexpr size_t kHashDigits = 64;
+
+// SHA-256, in hexadecimal, of a list of strings. No two lists are encoded alike.
+std::string Hash(std::span<const std::string_view> parts);
+inline std::string Hash(std::initializer_list<std::string_view> parts) {
+  return Hash(std::span(parts));
+}
+
+// Whether `text` looks like a result of Hash, and so is safe as a file's name.
+bool IsHash(std::string_view text);
+
+}  // namespace kiln::server

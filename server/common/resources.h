@@ -1,0 +1,23 @@
+// What the host, and any control group that this process is in, lets it use.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace kiln::server {
+
+// The CPUs in the affinity mask, or the quota rounded up if that is less. `root` holds proc and
+// sys.
+int UsableCpus(const std::filesystem::path& root = "/");
+uint64_t UsableMemory(const std::filesystem::path& root = "/");
+
+// 0 if the process has gone.
+uint64_t ResidentBytes(pid_t pid);
+
+// "512 bytes", "1.5 GiB".
+std::string BytesText(uint64_t bytes);
+
+}  // namespace kiln::server

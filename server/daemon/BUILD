@@ -1,0 +1,68 @@
+package(default_visibility = ["//tests/server:__pkg__"])
+
+cc_library(
+    name = "daemon",
+    srcs = [
+        "address.cc",
+        "caching_compiler.cc",
+        "child.cc",
+        "daemon.cc",
+        "executor_pool.cc",
+        "host_tensor.cc",
+        "modules.cc",
+        "program.cc",
+        "run.cc",
+        "session.cc",
+        "target.cc",
+        "worker_pool.cc",
+    ],
+    hdrs = [
+        "address.h",
+        "caching_compiler.h",
+        "child.h",
+        "config.h",
+        "daemon.h",
+        "executor_pool.h",
+        "host_tensor.h",
+        "modules.h",
+        "program.h",
+        "run.h",
+        "session.h",
+        "stopwatch.h",
+        "target.h",
+        "worker_pool.h",
+    ],
+    deps = [
+        "//core/ir:type",
+        "//core/runtime:layout",
+        "//core/runtime:signature",
+        "//proto:internal",
+        "//proto:service",
+        "//server/cache",
+        "//server/common",
+        "//server/common:hash",
+        "@deps//:rapidjson",
+        "@deps//:spdlog",
+    ],
+)
+
+cc_library(
+    name = "main",
+    srcs = [
+        "attach.cc",
+        "attach.h",
+        "config.cc",
+        "grpc_server.cc",
+        "grpc_server.h",
+        "main.cc",
+    ],
+    visibility = ["//server:__pkg__"],
+    deps = [
+        ":daemon",
+        "//proto:service",
+        "//server/common",
+        "@deps//:cli11",
+        "@deps//:grpc_reflection",
+        "@deps//:spdlog",
+    ],
+)

@@ -1,0 +1,112 @@
+#include "server/daemon/child.h"
+
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace kiln::server {
+namespace {
+
+constexpr timeval kWatchdogPeriod{.tv_usec = 20'000};
+
+std::string SignalName(int signal) {
+  constexpr std::pair<int, std::string_view> kNames[] = {
+      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGILL, "SIGILL"},
+      {SIGKILL, "SIGKILL"}, {SIGSEGV, "SIGSEGV"}, {SIGTERM, "SIGTERM"}, {SIGTRAP, "SIGTRAP"},
+  };
+  for (const auto& [number, name] : kNames) {
+    if (number == signal) return std::string(name);
+  }
+  return absl::StrCat("signal ", signal);
+}
+
+absl::StatusOr<std::unique_ptr<Child>> SpawnHere(const Program& program) {
+  const auto failure = [&](int error) {
+    return absl::UnavailableError(
+        absl::ErrnoToStatus(error, "cannot start " + program.path.native()).message());
+  };
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return failure(errno);
+  Descriptor ours(ends[0]);
+  const Descriptor theirs(ends[1]);
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    setsockopt(ours.get(), SOL_SOCKET, option, &kWatchdogPeriod, sizeof kWatchdogPeriod);
+  }
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDIN_FILENO);
+  // In a group of its own, so that Ctrl-C in the daemon's terminal is not taken for a crash.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t no_signals;
+  sigemptyset(&no_signals);
+  posix_spawnattr_setsigmask(&attributes, &no_signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+
+  std::string name = program.path;
+  char* const arguments[] = {name.data(), nullptr};
+  pid_t pid = 0;
+  const int error = posix_spawn(&pid, absl::StrCat("/proc/self/fd/", program.file.get()).c_str(),
+                                &actions, &attributes, arguments, environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return failure(error);
+  return std::make_unique<Child>(pid, Channel(std::move(ours)));
+}
+
+}  // namespace
+
+std::string Child::Kill() {
+  if (pid_ == 0) return "";
+  // A process that is already dying keeps its own cause of death.
+  kill(pid_, SIGKILL);
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
+  pid_ = 0;
+  if (WIFEXITED(status)) return absl::StrCat("exit code ", WEXITSTATUS(status));
+  return absl::StrCat(SignalName(WTERMSIG(status)), " (", strsignal(WTERMSIG(status)), ")");
+}
+
+Spawner::~Spawner() {
+  {
+    const absl::MutexLock lock(mutex_);
+    tasks_.emplace_back();
+  }
+  thread_.join();
+}
+
+absl::StatusOr<std::unique_ptr<Child>> Spawner::Spawn(const Program& program) {
+  Task task([&] { return SpawnHere(program); });
+  auto child = task.get_future();
+  {
+    const absl::MutexLock lock(mutex_);
+    tasks_.push_back(std::move(task));
+  }
+  return child.get();
+}
+
+void Spawner::Serve() {
+  const auto has_task = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return !tasks_.empty(); };
+  while (true) {
+    Task task;
+    {
+      const absl::MutexLock lock(mutex_, absl::Condition(&has_task));
+      task = std::move(tasks_.front());
+      tasks_.pop_front();
+    }
+    if (!task.valid()) return;
+    task();
+  }
+}
+
+}  // namespace kiln::server

@@ -1,0 +1,30 @@
+// The daemon's only use of gRPC.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/daemon/address.h"
+#include "server/daemon/daemon.h"
+
+namespace kiln::server {
+
+// Serves a Daemon, which must outlive it. Destroying it cancels the calls that remain.
+class GrpcServer {
+ public:
+  // The Stop call runs `stop`, which must not wait for this server.
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Daemon& daemon, const Address& address,
+                                                           uint64_t max_source,
+                                                           std::function<void()> stop);
+  virtual ~GrpcServer() = default;
+
+  // With the port that was chosen, if it was asked for 0.
+  virtual const Address& address() const = 0;
+  // How long there has been no call and no session.
+  virtual absl::Duration IdleTime() const = 0;
+};
+
+}  // namespace kiln::server

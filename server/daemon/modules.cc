@@ -1,0 +1,268 @@
+#include "server/daemon/modules.h"
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/runtime/signature.h"
+#include "server/common/hash.h"
+#include "server/common/resources.h"
+#include "server/common/status.h"
+#include "server/daemon/target.h"
+
+namespace kiln::server {
+namespace {
+
+// Calls `task` for each index below `count` from up to `threads` threads, until one fails. Returns
+// the error with the lowest index, so that it does not depend on timing.
+absl::Status ForEach(size_t count, size_t threads, Abandoned abandoned,
+                     absl::FunctionRef<absl::Status(size_t)> task) {
+  std::vector<absl::Status> statuses(count);
+  std::atomic<size_t> next = 0;
+  const auto drain = [&](absl::FunctionRef<absl::Status(size_t)> step) {
+    for (size_t index = next++; index < count; index = next++) {
+      statuses[index] = step(index);
+      if (!statuses[index].ok()) next = count;
+    }
+  };
+  {
+    std::vector<std::jthread> helpers;
+    while (helpers.size() + 1 < std::min(count, threads)) helpers.emplace_back(drain, task);
+    drain([&](size_t index) {
+      return abandoned() ? absl::CancelledError("the client has gone") : task(index);
+    });
+  }
+  const auto failed = std::ranges::find_if_not(statuses, &absl::Status::ok);
+  return failed == statuses.end() ? absl::OkStatus() : *failed;
+}
+
+// A compile knows no names, so its error gains the function's here.
+absl::Status InFunction(const v1::CanonicalFunction& function, const absl::Status& status) {
+  return {status.code(), absl::StrCat(function.names().function(), ": ", status.message())};
+}
+
+absl::StatusOr<int> FindFunction(const v1::CanonicalModule& module, std::string_view name) {
+  const auto name_of = [](const v1::CanonicalFunction& function) -> std::string_view {
+    return function.names().function();
+  };
+  const auto found = std::ranges::lower_bound(module.functions(), name, {}, name_of);
+  if (found != module.functions().end() && name_of(*found) == name) {
+    return found - module.functions().begin();
+  }
+  std::vector<std::string_view> names;
+  std::ranges::transform(module.functions(), std::back_inserter(names), name_of);
+  return NoSuchKernel(name, names);
+}
+
+absl::Status Evicted() {
+  return absl::NotFoundError("the handle is unknown or has been evicted; compile its source again");
+}
+
+absl::Status DescribeParameters(const Blob& blob, v1::Kernel& kernel) {
+  v1::KernelImage image;
+  if (!image.ParseFromString(*blob)) return absl::InternalError("a kernel's image is malformed");
+  for (const v1::Slot& slot : image.signature().parameters()) {
+    const v1::TensorType& tensor = slot.tensor();
+    v1::Parameter& parameter = *kernel.add_parameters();
+    parameter.set_name(runtime::NodeName(kernel.names(), slot.node()));
+    parameter.set_dtype(slot.dtype());
+    parameter.set_tensor(slot.has_tensor());
+    parameter.set_written(tensor.written());
+    parameter.set_strided(!tensor.strides().empty() || tensor.has_element_offset());
+    for (const v1::Size& extent : tensor.shape()) {
+      parameter.add_shape(runtime::SizeText(extent, image.signature(), kernel.names()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The module's digest covers its functions' names and digests, and so how many parameters each has.
+std::string Handle(const v1::CompiledModule& module, std::string_view target,
+                   const v1::Options& options) {
+  const std::string option_bytes = options.SerializeAsString();
+  std::vector<std::string_view> parts = {module.digest(), target, option_bytes};
+  for (const v1::Kernel& kernel : module.kernels()) {
+    for (const v1::Parameter& parameter : kernel.parameters()) parts.push_back(parameter.name());
+  }
+  return Hash(parts);
+}
+
+}  // namespace
+
+absl::Status NoSuchKernel(std::string_view name, std::span<const std::string_view> names) {
+  constexpr size_t kMostListed = 20;
+  return absl::NotFoundError(
+      absl::StrCat("the module has no kernel '", name, "'; it has ", names.empty() ? "none" : "",
+                   absl::StrJoin(names.first(std::min(names.size(), kMostListed)), ", "),
+                   names.size() > kMostListed ? ", ..." : ""));
+}
+
+absl::StatusOr<v1::CompileResponse> Modules::Compile(const v1::CompileRequest& request,
+                                                     Abandoned abandoned) {
+  KILN_ASSIGN_OR_RETURN(Order order,
+                        OrderFromSource(request.source(), request.target(), request.options()));
+  v1::CompileResponse response;
+  *response.mutable_diagnostics() = order.functions.outline.diagnostics();
+  if (!response.diagnostics().empty()) return response;
+
+  v1::CompiledModule& module = *response.mutable_module();
+  KILN_ASSIGN_OR_RETURN(module, Fulfil(order, abandoned));
+  module.set_handle(Handle(module, order.target, order.build.options));
+  if (cache_.Get(EntryKind::kModule, module.handle()).blob == nullptr) {
+    v1::Manifest manifest;
+    *manifest.mutable_module() = std::move(order.functions.outline);
+    manifest.set_target(order.target);
+    *manifest.mutable_options() = order.build.options;
+    cache_.Put(EntryKind::kModule, module.handle(), manifest.SerializeAsString());
+  }
+  return response;
+}
+
+absl::StatusOr<v1::DigestResponse> Modules::Digest(const v1::DigestRequest& request) {
+  KILN_ASSIGN_OR_RETURN(const Functions functions, Read(request.source()));
+  v1::DigestResponse response;
+  response.set_digest(functions.outline.digest());
+  *response.mutable_diagnostics() = functions.outline.diagnostics();
+  return response;
+}
+
+absl::StatusOr<v1::OpenResponse> Modules::Open(const std::string& handle, Abandoned abandoned) {
+  KILN_ASSIGN_OR_RETURN(const Order order, OrderFromHandle(handle));
+  v1::OpenResponse response;
+  KILN_ASSIGN_OR_RETURN(*response.mutable_module(), Fulfil(order, abandoned));
+  response.mutable_module()->set_handle(handle);
+  return response;
+}
+
+absl::StatusOr<v1::ShowResponse> Modules::Show(const v1::ShowRequest& request,
+                                               Abandoned abandoned) {
+  KILN_ASSIGN_OR_RETURN(const Order order, request.has_handle()
+                                               ? OrderFromHandle(request.handle())
+                                               : OrderFromSource(request.source(), request.target(),
+                                                                 request.options()));
+  const v1::CanonicalModule& outline = order.functions.outline;
+  v1::ShowResponse response;
+  *response.mutable_diagnostics() = outline.diagnostics();
+  if (!response.diagnostics().empty()) return response;
+
+  int first = 0;
+  std::vector<std::string> texts(outline.functions_size());
+  if (!request.kernel().empty()) {
+    KILN_ASSIGN_OR_RETURN(first, FindFunction(outline, request.kernel()));
+    texts.resize(1);
+  }
+  KILN_RETURN_IF_ERROR(ForEach(texts.size(), compiler_.workers(), abandoned, [&](size_t index) {
+    v1::CanonicalFunction function = outline.functions(first + index);
+    function.set_ir(*order.functions.ir[first + index]);
+    absl::StatusOr<std::string> text = compiler_.Show(function, order.build, request.stage());
+    if (!text.ok()) return InFunction(function, text.status());
+    texts[index] = *std::move(text);
+    return absl::OkStatus();
+  }));
+  response.set_text(absl::StrJoin(texts, "\n"));
+  return response;
+}
+
+absl::StatusOr<v1::Manifest> Modules::FindManifest(const std::string& handle) {
+  if (!IsHash(handle)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a handle is ", kHashDigits, " hexadecimal digits, not '", handle, "'"));
+  }
+  const Blob blob = cache_.Get(EntryKind::kModule, handle).blob;
+  v1::Manifest manifest;
+  if (blob == nullptr || !manifest.ParseFromString(*blob)) return Evicted();
+  return manifest;
+}
+
+absl::StatusOr<Modules::Launchable> Modules::FindKernel(const v1::Manifest& manifest,
+                                                        std::string_view name) {
+  const absl::StatusOr<int> index = FindFunction(manifest.module(), name);
+  // To a session, NOT_FOUND would mean that compiling again helps.
+  if (!index.ok()) return absl::InvalidArgumentError(index.status().message());
+  const v1::CanonicalFunction& function = manifest.module().functions(*index);
+  const Build build{ResolveTarget(manifest.target(), host_cpu_), manifest.options()};
+  const std::string key = compiler_.Key(function.digest(), build);
+  if (Blob image = compiler_.Find(key).image) return Launchable{image, &function.names()};
+
+  const Blob ir = cache_.Get(EntryKind::kFunction, function.digest()).blob;
+  if (ir == nullptr) return Evicted();
+  const absl::StatusOr<CachedKernel> kernel = compiler_.Compile(key, *ir, build);
+  if (!kernel.ok()) return InFunction(function, kernel.status());
+  return Launchable{kernel->image, &function.names()};
+}
+
+absl::StatusOr<Functions> Modules::Read(const v1::Source& source) {
+  const std::string& bytes = source.has_text() ? source.text() : source.data();
+  if (bytes.size() > max_source_) {
+    return absl::ResourceExhaustedError(absl::StrCat("the source has ", bytes.size(),
+                                                     " bytes, and the limit is ",
+                                                     BytesText(max_source_), " (--max-source)"));
+  }
+  return compiler_.Read(bytes);
+}
+
+absl::StatusOr<Modules::Order> Modules::OrderFromSource(const v1::Source& source,
+                                                        std::string_view target,
+                                                        const v1::Options& options) {
+  Order order;
+  KILN_ASSIGN_OR_RETURN(order.target, NormalizeTarget(target));
+  order.build.target = ResolveTarget(order.target, host_cpu_);
+  KILN_ASSIGN_OR_RETURN(order.build.options, NormalizeOptions(options));
+  KILN_ASSIGN_OR_RETURN(order.functions, Read(source));
+  return order;
+}
+
+absl::StatusOr<Modules::Order> Modules::OrderFromHandle(const std::string& handle) {
+  KILN_ASSIGN_OR_RETURN(v1::Manifest manifest, FindManifest(handle));
+  std::optional<Functions> functions = compiler_.Recall(std::move(*manifest.mutable_module()));
+  if (!functions) return Evicted();
+  return Order{*std::move(functions),
+               manifest.target(),
+               {ResolveTarget(manifest.target(), host_cpu_), manifest.options()}};
+}
+
+absl::StatusOr<v1::CompiledModule> Modules::Fulfil(const Order& order, Abandoned abandoned) {
+  const v1::CanonicalModule& outline = order.functions.outline;
+  v1::CompiledModule module;
+  module.set_digest(outline.digest());
+  module.set_target(order.build.target);
+
+  // Functions that differ only in names share the kernel of the first of them.
+  absl::flat_hash_map<std::string_view, int> first_with_digest;
+  std::vector<CachedKernel> cached(outline.functions_size());
+  std::vector<int> misses;
+  for (int index = 0; index < outline.functions_size(); ++index) {
+    const v1::CanonicalFunction& function = outline.functions(index);
+    v1::Kernel& kernel = *module.add_kernels();
+    kernel.set_name(function.names().function());
+    kernel.set_key(compiler_.Key(function.digest(), order.build));
+    *kernel.mutable_names() = function.names();
+    if (!first_with_digest.try_emplace(function.digest(), index).second) continue;
+    cached[index] = compiler_.Find(kernel.key());
+    if (cached[index].image == nullptr) misses.push_back(index);
+  }
+
+  KILN_RETURN_IF_ERROR(ForEach(misses.size(), compiler_.workers(), abandoned, [&](size_t miss) {
+    const int index = misses[miss];
+    absl::StatusOr<CachedKernel> kernel =
+        compiler_.Compile(module.kernels(index).key(), *order.functions.ir[index], order.build);
+    if (!kernel.ok()) return InFunction(outline.functions(index), kernel.status());
+    cached[index] = *std::move(kernel);
+    return absl::OkStatus();
+  }));
+
+  for (int index = 0; index < outline.functions_size(); ++index) {
+    const int first = first_with_digest[outline.functions(index).digest()];
+    const auto& [image, origin] = cached[first];
+    v1::Kernel& kernel = *module.mutable_kernels(index);
+    kernel.set_origin(index != first && origin == v1::ORIGIN_COMPILED ? v1::ORIGIN_JOINED : origin);
+    KILN_RETURN_IF_ERROR(DescribeParameters(image, kernel));
+  }
+  return module;
+}
+
+}  // namespace kiln::server

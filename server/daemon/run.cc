@@ -1,0 +1,173 @@
+#include "server/daemon/run.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "server/common/resources.h"
+#include "server/common/status.h"
+#include "server/daemon/host_tensor.h"
+
+namespace kiln::server {
+namespace {
+
+constexpr size_t kMostResultBytes = size_t{64} << 20;
+
+absl::StatusOr<v1::CompiledModule> FindModule(const v1::RunRequest& request, Modules& modules,
+                                              Abandoned abandoned) {
+  if (request.has_handle()) {
+    KILN_ASSIGN_OR_RETURN(v1::OpenResponse opened, modules.Open(request.handle(), abandoned));
+    return std::move(*opened.mutable_module());
+  }
+  v1::CompileRequest compile;
+  *compile.mutable_source() = request.source();
+  compile.set_target(request.target());
+  *compile.mutable_options() = request.options();
+  KILN_ASSIGN_OR_RETURN(v1::CompileResponse compiled, modules.Compile(compile, abandoned));
+  if (compiled.has_module()) return std::move(*compiled.mutable_module());
+  std::string mistakes;
+  for (const v1::Diagnostic& diagnostic : compiled.diagnostics()) {
+    if (!mistakes.empty()) mistakes += '\n';
+    if (diagnostic.line() > 0) {
+      absl::StrAppend(&mistakes, "line ", diagnostic.line(), ", column ", diagnostic.column(),
+                      ": ");
+    }
+    mistakes += diagnostic.message();
+  }
+  return absl::InvalidArgumentError(mistakes);
+}
+
+absl::StatusOr<const v1::Kernel*> ChooseKernel(const v1::CompiledModule& module,
+                                               std::string_view name) {
+  if (name.empty() && module.kernels_size() == 1) return &module.kernels(0);
+  std::vector<std::string_view> names;
+  for (const v1::Kernel& kernel : module.kernels()) {
+    if (kernel.name() == name) return &kernel;
+    names.push_back(kernel.name());
+  }
+  return NoSuchKernel(name, names);
+}
+
+// Adds the commands that make tensor `id`, if `given` is one, and returns the argument.
+absl::StatusOr<v1::Argument> Pass(const v1::RunArgument* given, const v1::Parameter& parameter,
+                                  uint64_t id, v1::SessionRequest& commands) {
+  v1::Argument argument;
+  if (given == nullptr) {
+    if (!parameter.written()) return absl::InvalidArgumentError("it has no argument");
+    argument.set_new_tensor(id);
+  } else if (given->has_integer()) {
+    argument.set_integer(given->integer());
+  } else if (given->has_real()) {
+    argument.set_real(given->real());
+  } else if (given->has_tensor()) {
+    v1::HostTensor tensor = given->tensor();
+    if (tensor.dtype().empty()) tensor.set_dtype(parameter.dtype());
+    KILN_RETURN_IF_ERROR(ValuesToData(tensor));
+    v1::Allocate& allocate = *commands.add_commands()->mutable_allocate();
+    allocate.set_tensor(id);
+    allocate.set_dtype(tensor.dtype());
+    *allocate.mutable_shape() = tensor.shape();
+    v1::Write& write = *commands.add_commands()->mutable_write();
+    write.set_tensor(id);
+    write.set_data(std::move(*tensor.mutable_data()));
+    argument.set_tensor(id);
+  }
+  return argument;
+}
+
+// A tensor's id is its parameter's position.
+absl::StatusOr<v1::SessionRequest> Plan(const v1::RunRequest& request, const std::string& handle,
+                                        const v1::Kernel& kernel) {
+  for (const auto& [name, argument] : request.arguments()) {
+    if (std::ranges::count(kernel.parameters(), name, &v1::Parameter::name) > 0) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(kernel.name(), " has no parameter '", name, "'"));
+  }
+  v1::SessionRequest commands;
+  v1::Load& load = *commands.add_commands()->mutable_load();
+  load.set_handle(handle);
+  load.set_name(kernel.name());
+  *load.mutable_names() = kernel.names();
+
+  v1::Launch launch;
+  *launch.mutable_symbols() = request.symbols();
+  launch.set_timeout_seconds(request.timeout_seconds());
+  for (int index = 0; index < kernel.parameters_size(); ++index) {
+    const v1::Parameter& parameter = kernel.parameters(index);
+    const auto given = request.arguments().find(parameter.name());
+    absl::StatusOr<v1::Argument> argument = Pass(
+        given == request.arguments().end() ? nullptr : &given->second, parameter, index, commands);
+    if (!argument.ok()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          kernel.name(), ": parameter '", parameter.name(), "': ", argument.status().message()));
+    }
+    *launch.add_arguments() = *std::move(argument);
+  }
+  *commands.add_commands()->mutable_launch() = std::move(launch);
+  for (int index = 0; index < kernel.parameters_size(); ++index) {
+    if (kernel.parameters(index).written()) {
+      commands.add_commands()->mutable_read()->set_tensor(index);
+    }
+  }
+  commands.add_commands()->mutable_wait();
+  return commands;
+}
+
+absl::Status ToStatus(const v1::SessionError& error) {
+  switch (error.kind()) {
+    case v1::ERROR_KIND_BAD_ARGUMENT:
+      return absl::InvalidArgumentError(error.message());
+    case v1::ERROR_KIND_DEADLINE:
+      return absl::DeadlineExceededError(error.message());
+    case v1::ERROR_KIND_OUT_OF_MEMORY:
+      return absl::ResourceExhaustedError(error.message());
+    case v1::ERROR_KIND_NOT_FOUND:
+      return absl::NotFoundError(error.message());
+    default:
+      return absl::AbortedError(error.message());
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::RunResponse> RunOnce(const v1::RunRequest& request, SessionServices& services,
+                                        Abandoned abandoned) {
+  KILN_ASSIGN_OR_RETURN(const v1::CompiledModule module,
+                        FindModule(request, services.modules, abandoned));
+  KILN_ASSIGN_OR_RETURN(const v1::Kernel* const kernel, ChooseKernel(module, request.kernel()));
+  KILN_ASSIGN_OR_RETURN(v1::SessionRequest commands, Plan(request, module.handle(), *kernel));
+
+  v1::RunResponse response;
+  response.set_handle(module.handle());
+  absl::Status status = absl::CancelledError("the client has gone");
+  size_t result_bytes = 0;
+  const auto collect = [&](const v1::SessionResponse& answers) {
+    for (const v1::Reply& reply : answers.replies()) {
+      if (reply.has_done()) {
+        status = reply.done().has_error() ? ToStatus(reply.done().error()) : absl::OkStatus();
+        continue;
+      }
+      const v1::Chunk& chunk = reply.chunk();
+      if (chunk.tensor() >= static_cast<uint64_t>(kernel->parameters_size())) return false;
+      if ((result_bytes += chunk.data().size()) > kMostResultBytes) {
+        status = absl::ResourceExhaustedError(absl::StrCat(
+            "Run returns at most ", BytesText(kMostResultBytes), " of tensors; use Session"));
+        return false;
+      }
+      v1::HostTensor& tensor =
+          (*response.mutable_results())[kernel->parameters(chunk.tensor()).name()];
+      tensor.set_dtype(chunk.dtype());
+      *tensor.mutable_shape() = chunk.shape();
+      tensor.mutable_data()->append(chunk.data());
+    }
+    return true;
+  };
+  Session(services, {collect, abandoned}).Execute(std::move(commands));
+  KILN_RETURN_IF_ERROR(status);
+  for (auto& [name, tensor] : *response.mutable_results()) DataToValues(tensor);
+  return response;
+}
+
+}  // namespace kiln::server

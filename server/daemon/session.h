@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/time/time.h"
+#include "kiln/v1/internal.pb.h"
+#include "kiln/v1/service.pb.h"
+#include "server/daemon/child.h"
+#include "server/daemon/config.h"
+#include "server/daemon/executor_pool.h"
+#include "server/daemon/modules.h"
+
+namespace kiln::server {
+
+// What all sessions share.
+struct SessionServices {
+  Modules& modules;
+  ExecutorPool& executors;
+  const SessionLimits limits;
+  std::atomic<uint64_t> launches = 0;
+  std::atomic<uint64_t> executors_lost = 0;
+};
+
+// The daemon's side of a session: it passes commands to an executor in batches, keeps the time, and
+// replaces the executor when it dies or must. One thread calls Execute, and any may call Cancel.
+class Session {
+ public:
+  struct Client {
+    // False if the client has gone.
+    std::function<bool(const v1::SessionResponse&)> send;
+    std::function<bool()> gone;
+  };
+
+  Session(SessionServices& services, Client client)
+      : services_(services), client_(std::move(client)) {}
+
+  // Returns once every command has finished and its replies are sent.
+  void Execute(v1::SessionRequest request);
+  // See CancelRequest.
+  void Cancel(uint64_t requests);
+
+ private:
+  struct Kernel {
+    Blob image;
+    v1::NameTable names;
+    bool in_executor = false;
+  };
+
+  absl::Status Load(const v1::Load& load);
+  void Launch(v1::Command command);
+  void Free(v1::Command command);
+  void Wait();
+
+  // Has the executor carry out `batch_`. `kernel` names the one that it launches, if it does.
+  void Flush(const std::string* kernel = nullptr, absl::Duration timeout = absl::ZeroDuration());
+  absl::Status Exchange(const v1::ExecutorRequest& request, bool launches, absl::Duration timeout);
+  void LoseExecutor(v1::ErrorKind kind, const std::string& cause);
+  void SendReplies();
+  // Records an error, after any from the commands that are still in the batch.
+  void Fail(v1::ErrorKind kind, std::string_view message);
+  bool cancelled() const { return requests_ <= cancelled_requests_; }
+
+  SessionServices& services_;
+  const Client client_;
+  bool client_gone_ = false;
+  uint64_t requests_ = 0;
+  std::atomic<uint64_t> cancelled_requests_ = 0;
+
+  std::unique_ptr<Child> executor_;  // Null until it is needed.
+  std::string last_loss_;
+  absl::flat_hash_map<uint64_t, Kernel> kernels_;
+  // The last one that a Load named, since the next Load most likely names it too.
+  std::string manifest_handle_;
+  v1::Manifest manifest_;
+
+  v1::ExecutorRequest batch_;
+  v1::SessionResponse response_;
+  std::optional<v1::SessionError> error_;  // The first since the last Wait.
+};
+
+}  // namespace kiln::server

@@ -1,0 +1,122 @@
+#include "server/daemon/worker_pool.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
+#include "server/common/resources.h"
+#include "server/common/status.h"
+#include "spdlog/spdlog.h"
+
+namespace kiln::server {
+namespace {
+
+// A worker is replaced after this many jobs, or once it holds this much between them.
+constexpr int kMostJobs = 1000;
+constexpr uint64_t kMostIdleBytes = uint64_t{256} << 20;
+constexpr absl::Duration kMostIdleTime = absl::Seconds(60);
+
+constexpr char kOverLimitPayload[] = "kiln/over-limit";
+
+absl::Status OverLimit(const auto&... parts) {
+  absl::Status status = absl::ResourceExhaustedError(absl::StrCat(parts...));
+  status.SetPayload(kOverLimitPayload, absl::Cord());
+  return status;
+}
+
+absl::Status Stopping() { return absl::UnavailableError("the daemon is stopping"); }
+
+}  // namespace
+
+bool WorkerPool::IsOverLimit(const absl::Status& status) {
+  return status.GetPayload(kOverLimitPayload).has_value();
+}
+
+absl::StatusOr<std::string> WorkerPool::Run(const v1::WorkerJob& job) {
+  Lane& lane = job.has_digest() ? digest_lane_ : compile_lane_;
+  KILN_RETURN_IF_ERROR(Enter(lane));
+  const absl::Cleanup leave = [&] {
+    const absl::MutexLock lock(mutex_);
+    ++lane.finished;
+  };
+  if (stopping_) return Stopping();
+
+  KILN_ASSIGN_OR_RETURN(Worker worker, Hire());
+  KILN_ASSIGN_OR_RETURN(v1::WorkerResult result, Supervise(*worker.process, job));
+  if (++worker.jobs < kMostJobs &&
+      ResidentBytes(worker.process->pid()) < std::min(kMostIdleBytes, limits_.memory / 2)) {
+    worker.idle = Stopwatch();
+    const absl::MutexLock lock(mutex_);
+    idle_.push_back(std::move(worker));
+  }
+  if (result.code() == 0) return std::move(*result.mutable_output());
+  return absl::Status(static_cast<absl::StatusCode>(result.code()), result.output());
+}
+
+absl::Status WorkerPool::Enter(Lane& lane) {
+  const absl::MutexLock lock(mutex_);
+  if (lane.tickets - lane.finished >= limits_.workers + limits_.max_queue) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        limits_.max_queue, " jobs are waiting for a worker (--max-queue); try again shortly"));
+  }
+  const int64_t ticket = lane.tickets++;
+  const auto admitted = [&] { return ticket - lane.finished < limits_.workers; };
+  mutex_.Await(absl::Condition(&admitted));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<WorkerPool::Worker> WorkerPool::Hire() {
+  while (true) {
+    Worker worker;
+    {
+      const absl::MutexLock lock(mutex_);
+      if (idle_.empty()) break;
+      worker = std::move(idle_.back());
+      idle_.pop_back();
+    }
+    // One that died while idle must not take a job with it.
+    if (Supervise(*worker.process, v1::WorkerJob()).ok()) return worker;
+  }
+  KILN_ASSIGN_OR_RETURN(std::unique_ptr<Child> process, spawner_.Spawn(program_));
+  return Worker{std::move(process)};
+}
+
+absl::StatusOr<v1::WorkerResult> WorkerPool::Supervise(Child& process,
+                                                       const v1::WorkerJob& job) const {
+  const Stopwatch stopwatch;
+  const auto watchdog = [&] {
+    if (stopping_) return Stopping();
+    if (stopwatch.Elapsed() > limits_.timeout) {
+      return OverLimit("the compiler ran for over ", absl::FormatDuration(limits_.timeout),
+                       " (--compile-timeout)");
+    }
+    if (ResidentBytes(process.pid()) > limits_.memory) {
+      return OverLimit("the compiler needed over ", BytesText(limits_.memory),
+                       " (--compile-memory)");
+    }
+    return absl::OkStatus();
+  };
+  v1::WorkerResult result;
+  absl::Status status = process.channel().Send(job, watchdog);
+  if (status.ok()) status = process.channel().Receive(result, watchdog);
+  if (status.ok()) return result;
+  const pid_t pid = process.pid();
+  if (absl::IsAborted(status)) {
+    status = absl::InternalError(absl::StrCat("the compiler crashed with ", process.Kill()));
+  }
+  if (!stopping_) spdlog::warn("worker {}: {}", pid, status.message());
+  return status;
+}
+
+void WorkerPool::Retire() {
+  std::vector<Worker> retired;  // Killed once the lock is released.
+  const absl::MutexLock lock(mutex_);
+  while (!idle_.empty() && idle_.front().idle.Elapsed() > kMostIdleTime) {
+    retired.push_back(std::move(idle_.front()));
+    idle_.erase(idle_.begin());
+  }
+}
+
+}  // namespace kiln::server

@@ -1,0 +1,262 @@
+#include "server/executor/executor.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "core/runtime/signature.h"
+#include "server/common/resources.h"
+#include "server/common/status.h"
+
+namespace kiln::server {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{1} << 20;
+constexpr uint32_t kMostTimedRuns = 1'000'000;
+
+v1::SessionError ToSessionError(const absl::Status& status) {
+  v1::SessionError error;
+  error.set_message(status.message());
+  error.set_tensors_lost(absl::IsDataLoss(status));
+  error.set_kind(absl::IsAborted(status)              ? v1::ERROR_KIND_FAULT
+                 : absl::IsResourceExhausted(status)  ? v1::ERROR_KIND_OUT_OF_MEMORY
+                 : absl::IsDataLoss(status)           ? v1::ERROR_KIND_TENSOR_LOST
+                 : absl::IsFailedPrecondition(status) ? v1::ERROR_KIND_LOAD_FAILED
+                                                      : v1::ERROR_KIND_BAD_ARGUMENT);
+  return error;
+}
+
+// Says which argument `status` is about.
+absl::Status AboutArgument(const Kernels::Ready& kernel, int index, const absl::Status& status) {
+  const std::string argument =
+      index < kernel.signature.parameters_size()
+          ? absl::StrCat("parameter '",
+                         runtime::NodeName(kernel.names, kernel.signature.parameters(index).node()),
+                         "'")
+          : absl::StrCat("argument ", index + 1);
+  return {status.code(),
+          absl::StrCat(kernel.names.function(), ": ", argument, ": ", status.message())};
+}
+
+}  // namespace
+
+Executor::Executor(const v1::ExecutorSetup& setup, int threads, Kernels& kernels, Channel& daemon)
+    : earlier_loss_(setup.earlier_loss()),
+      kernels_(kernels),
+      daemon_(daemon),
+      memory_(setup.memory_limit()),
+      context_(memory_, threads) {}
+
+void Executor::Serve() {
+  for (v1::ExecutorRequest request; daemon_.Receive(request).ok();) {
+    absl::Status status;
+    for (const v1::Command& command : request.commands()) {
+      if (status.ok() || command.has_free()) status.Update(Execute(command));
+    }
+    if (status.ok() && request.has_code()) status = kernels_.Load(request.code());
+    v1::Done& done = *response_.mutable_done();
+    if (!status.ok()) *done.mutable_error() = ToSessionError(status);
+    if (!Flush().ok()) return;
+  }
+}
+
+absl::Status Executor::Execute(const v1::Command& command) {
+  switch (command.command_case()) {
+    case v1::Command::kAllocate:
+      return Allocate(command.allocate());
+    case v1::Command::kWrite:
+      return Write(command.write());
+    case v1::Command::kLaunch:
+      return Launch(command.launch());
+    case v1::Command::kRead:
+      return Read(command.read());
+    case v1::Command::kFree:
+      Free(command.free());
+      return absl::OkStatus();
+    case v1::Command::kLoad:
+    case v1::Command::kWait:
+    case v1::Command::COMMAND_NOT_SET:
+      break;
+  }
+  return absl::InvalidArgumentError("a command is empty, or of a kind that this daemon lacks");
+}
+
+absl::Status Executor::Allocate(const v1::Allocate& allocate) {
+  const std::optional<Type> type = ParseType(allocate.dtype());
+  if (!type) {
+    return absl::InvalidArgumentError(absl::StrCat("unknown dtype '", allocate.dtype(), "'"));
+  }
+  KILN_ASSIGN_OR_RETURN(const runtime::Layout layout, runtime::MakeLayout(allocate.shape()));
+  KILN_ASSIGN_OR_RETURN(Tensor tensor, MakeTensor(*type, layout));
+  tensors_.insert_or_assign(allocate.tensor(), std::move(tensor));
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Write(const v1::Write& write) {
+  KILN_ASSIGN_OR_RETURN(Tensor* const tensor, FindTensor(write.tensor()));
+  const std::string& data = write.data();
+  if (write.offset() > tensor->bytes() || data.size() > tensor->bytes() - write.offset()) {
+    return absl::InvalidArgumentError(absl::StrCat("cannot write ", data.size(),
+                                                   " bytes at offset ", write.offset(),
+                                                   " of a tensor of ", tensor->bytes(), " bytes"));
+  }
+  std::memcpy(tensor->storage.get() + write.offset(), data.data(), data.size());
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Read(const v1::Read& read) {
+  KILN_ASSIGN_OR_RETURN(const Tensor* const tensor, FindTensor(read.tensor()));
+  uint64_t offset = 0;
+  do {
+    const size_t size = std::min(kChunkBytes, tensor->bytes() - offset);
+    if (response_bytes_ + size > kChunkBytes) KILN_RETURN_IF_ERROR(Flush());
+    v1::Chunk& chunk = *response_.add_replies()->mutable_chunk();
+    chunk.set_tensor(read.tensor());
+    chunk.set_offset(offset);
+    chunk.set_data(reinterpret_cast<const char*>(tensor->storage.get()) + offset, size);
+    chunk.set_dtype(Name(tensor->type));
+    chunk.mutable_shape()->Assign(tensor->layout.shape.begin(), tensor->layout.shape.end());
+    response_bytes_ += size;
+    offset += size;
+  } while (offset < tensor->bytes());
+  return absl::OkStatus();
+}
+
+void Executor::Free(const v1::Free& free) {
+  for (const uint64_t id : free.tensors()) tensors_.erase(id);
+  for (const uint64_t id : free.kernels()) kernels_.Free(id);
+}
+
+absl::Status Executor::Launch(const v1::Launch& launch) {
+  if (launch.timed_runs() > kMostTimedRuns) {
+    return absl::InvalidArgumentError(absl::StrCat("a launch can time at most ", kMostTimedRuns,
+                                                   " runs, not ", launch.timed_runs()));
+  }
+  KILN_ASSIGN_OR_RETURN(const Kernels::Ready kernel, kernels_.Find(launch.kernel()));
+  std::vector<runtime::Argument> arguments;
+  std::vector<int> to_make;
+  arguments.reserve(launch.arguments_size());
+  for (int index = 0; index < launch.arguments_size(); ++index) {
+    absl::StatusOr<runtime::Argument> argument = Resolve(launch.arguments(index));
+    if (!argument.ok()) return AboutArgument(kernel, index, argument.status());
+    arguments.push_back(*std::move(argument));
+    if (launch.arguments(index).has_new_tensor()) to_make.push_back(index);
+  }
+
+  const runtime::Call call{kernel.signature, kernel.names, arguments, launch.symbols()};
+  std::vector<Tensor> made;
+  if (!to_make.empty()) {
+    KILN_ASSIGN_OR_RETURN(auto inferred, runtime::InferTensors(call));
+    for (size_t i = 0; i < to_make.size(); ++i) {
+      absl::StatusOr<Tensor> tensor = MakeTensor(inferred[i].type, inferred[i].layout);
+      if (!tensor.ok()) return AboutArgument(kernel, to_make[i], tensor.status());
+      inferred[i].storage = tensor->storage.get();
+      arguments[to_make[i]] = inferred[i];
+      made.push_back(*std::move(tensor));
+    }
+  }
+  KILN_ASSIGN_OR_RETURN(runtime::Binding binding, runtime::BindArguments(call));
+  const absl::Status status = Run(kernel, call, std::move(binding), launch.timed_runs());
+  // Only now, since a new tensor may take the id of one that the kernel was reading.
+  for (size_t i = 0; i < made.size(); ++i) {
+    tensors_.insert_or_assign(launch.arguments(to_make[i]).new_tensor(), std::move(made[i]));
+  }
+  return status;
+}
+
+absl::StatusOr<runtime::Argument> Executor::Resolve(const v1::Argument& argument) {
+  switch (argument.value_case()) {
+    case v1::Argument::kNewTensor:
+      return runtime::NewTensor();
+    case v1::Argument::kInteger:
+      return argument.integer();
+    case v1::Argument::kUnsignedInteger:
+      return argument.unsigned_integer();
+    case v1::Argument::kReal:
+      return argument.real();
+    case v1::Argument::VALUE_NOT_SET:
+      return absl::InvalidArgumentError("it has no value");
+    case v1::Argument::kTensor:
+      break;
+  }
+  KILN_ASSIGN_OR_RETURN(const Tensor* const tensor, FindTensor(argument.tensor()));
+  runtime::TensorArgument resolved{tensor->storage.get(), tensor->type, tensor->layout};
+  if (argument.has_view()) {
+    const v1::View& view = argument.view();
+    KILN_ASSIGN_OR_RETURN(resolved.layout,
+                          runtime::MakeLayout(view.shape(), view.strides(), view.element_offset()));
+    if (resolved.layout.end > tensor->layout.end) {
+      return absl::InvalidArgumentError(absl::StrCat("the view spans ", resolved.layout.end,
+                                                     " elements, but its tensor has ",
+                                                     tensor->layout.end));
+    }
+  }
+  return resolved;
+}
+
+absl::Status Executor::Run(const Kernels::Ready& kernel, const runtime::Call& call,
+                           runtime::Binding binding, uint32_t timed_runs) {
+  std::vector<std::pair<Tensor, const std::byte*>> snapshots;
+  for (const int parameter : binding.snapshots) {
+    const auto& original = std::get<runtime::TensorArgument>(call.arguments[parameter]);
+    absl::StatusOr<Tensor> copy = MakeTensor(original.type, original.layout);
+    if (!copy.ok()) return AboutArgument(kernel, parameter, copy.status());
+    binding.slots[parameter] = reinterpret_cast<uintptr_t>(copy->storage.get());
+    snapshots.emplace_back(*std::move(copy), original.storage);
+  }
+
+  v1::Timings timings;
+  for (uint32_t run = 0; run < std::max(timed_runs, 1U); ++run) {
+    for (const auto& [copy, original] : snapshots) {
+      std::memcpy(copy.storage.get(), original, copy.bytes());
+    }
+    const auto start = std::chrono::steady_clock::now();
+    const absl::Status status = context_.Run(kernel.code, binding.slots.data(), kernel.names);
+    const std::chrono::nanoseconds took = std::chrono::steady_clock::now() - start;
+    if (absl::IsResourceExhausted(status)) {
+      return absl::ResourceExhaustedError(absl::StrCat(status.message(), MemoryUse()));
+    }
+    KILN_RETURN_IF_ERROR(status);
+    timings.add_nanoseconds(took.count());
+  }
+  if (timed_runs > 0) *response_.add_replies()->mutable_timings() = std::move(timings);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Executor::Tensor*> Executor::FindTensor(uint64_t id) {
+  if (const auto found = tensors_.find(id); found != tensors_.end()) return &found->second;
+  if (earlier_loss_.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat("there is no tensor ", id));
+  }
+  return absl::DataLossError(absl::StrCat("the tensor was lost earlier, when ", earlier_loss_));
+}
+
+absl::StatusOr<Executor::Tensor> Executor::MakeTensor(Type type, const runtime::Layout& layout) {
+  Tensor tensor{nullptr, type, layout};
+  tensor.storage = memory_.Allocate(tensor.bytes());
+  if (tensor.storage == nullptr) {
+    context_.Trim();
+    tensor.storage = memory_.Allocate(tensor.bytes());
+  }
+  if (tensor.storage != nullptr) return tensor;
+  return absl::ResourceExhaustedError(
+      absl::StrCat("out of memory for a tensor of ", BytesText(tensor.bytes()), MemoryUse()));
+}
+
+std::string Executor::MemoryUse() const {
+  return absl::StrCat("; the session's tensors hold ", BytesText(memory_.used()), " of ",
+                      BytesText(memory_.limit()), " (--session-memory)");
+}
+
+absl::Status Executor::Flush() {
+  const absl::Status status = daemon_.Send(response_);
+  response_.Clear();
+  response_bytes_ = 0;
+  return status;
+}
+
+}  // namespace kiln::server

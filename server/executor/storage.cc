@@ -1,0 +1,59 @@
+#include "server/executor/storage.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace kiln::server {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+// From here up, storage is whole huge pages: a few faults and TLB entries instead of hundreds.
+constexpr size_t kMappedBytes = kHugePage / 2;
+
+constexpr size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+std::byte* MapHugePages(size_t bytes) {
+  void* mapping =
+      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  const auto address = reinterpret_cast<uintptr_t>(mapping);
+  const size_t lead = RoundUp(address, kHugePage) - address;
+  std::byte* aligned = static_cast<std::byte*>(mapping) + lead;
+  if (lead > 0) munmap(mapping, lead);
+  munmap(aligned + bytes, kHugePage - lead);
+  madvise(aligned, bytes, MADV_HUGEPAGE);
+  return aligned;
+}
+
+std::byte* AllocateSmall(size_t bytes) {
+  void* storage = std::aligned_alloc(SessionMemory::kAlignment, bytes);
+  return static_cast<std::byte*>(storage != nullptr ? std::memset(storage, 0, bytes) : nullptr);
+}
+
+}  // namespace
+
+Storage SessionMemory::Allocate(uint64_t bytes) {
+  if (bytes > limit_) return nullptr;
+  const size_t footprint =
+      RoundUp(std::max<size_t>(bytes, 1), bytes >= kMappedBytes ? kHugePage : kAlignment);
+  std::byte* storage = nullptr;
+  if ((used_ += footprint) <= limit_) {
+    storage = footprint >= kHugePage ? MapHugePages(footprint) : AllocateSmall(footprint);
+  }
+  if (storage == nullptr) used_ -= footprint;
+  return {storage, {this, footprint}};
+}
+
+void SessionMemory::Deleter::operator()(std::byte* storage) const {
+  if (footprint >= kHugePage) {
+    munmap(storage, footprint);
+  } else {
+    std::free(storage);
+  }
+  owner->used_ -= footprint;
+}
+
+}  // namespace kiln::server

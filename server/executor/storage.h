@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace kiln::server {
+
+// The memory of one session: tensors and kernels' temporaries, within one limit. Thread-safe, and
+// must outlive its Storage.
+class SessionMemory {
+ public:
+  static constexpr size_t kAlignment = 64;
+
+  struct Deleter {
+    void operator()(std::byte* storage) const;
+
+    SessionMemory* owner;
+    size_t footprint;
+  };
+  using Storage = std::unique_ptr<std::byte[], Deleter>;
+
+  explicit SessionMemory(uint64_t limit) : limit_(limit) {}
+
+  // Aligned zeros, or null if the limit or the host forbids.
+  Storage Allocate(uint64_t bytes);
+
+  uint64_t limit() const { return limit_; }
+  uint64_t used() const { return used_; }
+
+ private:
+  const uint64_t limit_;
+  std::atomic<uint64_t> used_ = 0;
+};
+
+using Storage = SessionMemory::Storage;
+
+}  // namespace kiln::server

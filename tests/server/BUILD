@@ -1,0 +1,45 @@
+cc_library(
+    name = "temporary_directory",
+    testonly = True,
+    hdrs = ["temporary_directory.h"],
+)
+
+cc_test(
+    name = "parts_test",
+    size = "small",
+    srcs = [
+        "arguments_test.cc",
+        "cache_test.cc",
+        "cpu_context_test.cc",
+        "settings_test.cc",
+    ],
+    deps = [
+        ":temporary_directory",
+        "//core/runtime:abi",
+        "//core/runtime:arguments",
+        "//core/runtime:fault",
+        "//core/runtime:signature",
+        "//server/cache",
+        "//server/common",
+        "//server/common:hash",
+        "//server/daemon",
+        "//server/executor:cpu_context",
+        "@deps//:gtest",
+    ],
+)
+
+cc_test(
+    name = "daemon_test",
+    size = "small",
+    srcs = [
+        "daemon_fixture.h",
+        "modules_test.cc",
+        "session_test.cc",
+    ],
+    data = ["//server:kilnd"],
+    deps = [
+        ":temporary_directory",
+        "//server/daemon",
+        "@deps//:gtest",
+    ],
+)

@@ -1,0 +1,103 @@
+// Targets, options, addresses and the host's limits.
+
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "server/common/resources.h"
+#include "server/daemon/address.h"
+#include "server/daemon/target.h"
+#include "tests/server/temporary_directory.h"
+
+namespace kiln::server {
+namespace {
+
+using testing::HasSubstr;
+
+std::string Normal(std::string_view spelling) {
+  const absl::StatusOr<std::string> target = NormalizeTarget(spelling);
+  return target.ok() ? *target : target.status().ToString();
+}
+
+TEST(TargetTest, EverySpellingComesToOneForm) {
+  for (const char* host : {"", "cpu", " llvm\r\n", "cpu:native", "llvm -num-cores 4 -keys=cpu",
+                           R"({"kind":"llvm","keys":["cpu"],"mtriple":"x86_64-pc-linux-gnu"})"}) {
+    EXPECT_EQ(Normal(host), "cpu") << host;
+  }
+  for (const char* named : {"cpu:znver3", "llvm -mcpu=znver3", "llvm\t--mcpu znver3",
+                            R"({"kind": "llvm", "mcpu": "znver3", "num-cores": 8})"}) {
+    EXPECT_EQ(Normal(named), "cpu:znver3") << named;
+  }
+  EXPECT_EQ(Normal("interpreter"), "interpreter");
+  EXPECT_EQ(ResolveTarget("cpu", "x86-64-v3"), "cpu:x86-64-v3");
+  EXPECT_EQ(ResolveTarget("cpu:znver3", "x86-64-v3"), "cpu:znver3");
+}
+
+TEST(TargetTest, RefusalsNameTheCause) {
+  for (const char* gpu : {"cuda", "cuda:sm_90a", "sim", R"({"kind": "cuda", "arch": "sm_90"})"}) {
+    EXPECT_THAT(Normal(gpu), HasSubstr("not supported by this build")) << gpu;
+  }
+  EXPECT_THAT(Normal("tpu"), HasSubstr("unknown target 'tpu'"));
+  EXPECT_THAT(Normal("cpu:"), HasSubstr("empty name"));
+  EXPECT_THAT(Normal("llvm -mattr=+avx2"), HasSubstr("'mattr'"));
+  EXPECT_THAT(Normal("llvm -mtriple=aarch64-linux-gnu"), HasSubstr("aarch64"));
+  EXPECT_THAT(Normal(R"({"kind": )"), HasSubstr("not valid JSON"));
+  EXPECT_THAT(Normal("{}"), HasSubstr("no \"kind\""));
+}
+
+TEST(TargetTest, UnsetOptionsEqualTheirDefaults) {
+  v1::Options spelled;
+  spelled.set_opt(2);
+  spelled.set_check(v1::BOUNDS_CHECK_DATA);
+  EXPECT_EQ(NormalizeOptions({})->SerializeAsString(), spelled.SerializeAsString());
+  spelled.set_opt(3);
+  EXPECT_EQ(NormalizeOptions(spelled).status().message(), "opt must be 1 or 2, not 3");
+}
+
+TEST(AddressTest, OnlyLoopbackIsAllowedByDefault) {
+  for (const char* local : {"127.0.0.1:7433", "localhost:0", "[::1]:80", "unix:/tmp/a b.sock"}) {
+    EXPECT_EQ(Address::Parse(local, false)->ToString(), local);
+  }
+  for (const char* open : {"0.0.0.0:7433", "[::]:7433", "127.example.com:1"}) {
+    EXPECT_THAT(Address::Parse(open, false).status().message(), HasSubstr("--insecure"));
+    EXPECT_TRUE(Address::Parse(open, true).ok());
+  }
+  for (const char* bad : {"localhost", ":80", "localhost:65536", "localhost:http", "unix:"}) {
+    EXPECT_FALSE(Address::Parse(bad, true).ok()) << bad;
+  }
+}
+
+TEST(AddressTest, TheUsersSocketIsPrivateAndPerBuildAndCache) {
+  const TemporaryDirectory runtime;
+  setenv("XDG_RUNTIME_DIR", runtime.path().c_str(), 1);
+  const std::filesystem::path socket = Address::ForUser("build", "/cache")->socket;
+  EXPECT_EQ(socket.parent_path(), runtime.path() / "kiln");
+  EXPECT_NE(Address::ForUser("other", "/cache")->socket, socket);
+  EXPECT_NE(Address::ForUser("build", "/other")->socket, socket);
+  std::filesystem::permissions(socket.parent_path(), std::filesystem::perms::all);
+  EXPECT_THAT(Address::ForUser("build", "/cache").status().message(), HasSubstr("0700"));
+}
+
+TEST(ResourcesTest, TheTightestControlGroupWins) {
+  const TemporaryDirectory v2;
+  v2.Write("proc/self/cgroup", "0::/pod/container\n");
+  v2.Write("sys/fs/cgroup/pod/cpu.max", "50000 100000\n");
+  v2.Write("sys/fs/cgroup/pod/memory.max", "max\n");
+  v2.Write("sys/fs/cgroup/pod/container/cpu.max", "max 100000\n");
+  v2.Write("sys/fs/cgroup/pod/container/memory.max", "4096\n");
+  EXPECT_EQ(UsableCpus(v2.path()), 1);
+  EXPECT_EQ(UsableMemory(v2.path()), 4096);
+
+  const TemporaryDirectory v1;
+  v1.Write("proc/self/cgroup", "4:memory:/job\n1:cpu,cpuacct:/\n");
+  v1.Write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "100000\n");
+  v1.Write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  v1.Write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "8192\n");
+  EXPECT_EQ(UsableCpus(v1.path()), 1);
+  EXPECT_EQ(UsableMemory(v1.path()), 8192);
+}
+
+}  // namespace
+}  // namespace kiln::server
