@@ -135,8 +135,8 @@ class CommandLine {
 
   CLI::App& AddLaunchCommand(const char* name, const char* description, Command command) {
     CLI::App& subcommand = AddModuleCommand(name, description, command);
-    subcommand.add_option("NAME=VALUE", invocation_.assignments,
-                          "A tensor's file (A=a.npy), or a scalar's or a symbol's value (n=3)");
+    subcommand.add_option("ARGUMENTS", invocation_.assignments,
+                          "A=a.npy for a tensor; n=3 for a scalar or a symbolic size");
     subcommand.add_option("--entry", invocation_.entry, "Which kernel");
     subcommand.add_option("--inputs", invocation_.inputs, "Tensors by name, as .safetensors")
         ->allow_extra_args(false);

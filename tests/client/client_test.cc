@@ -1,0 +1,228 @@
+// The C++ client against the user's daemon, which each test starts afresh in a private directory.
+#include "client/cpp/client.h"
+
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <future>
+#include <numeric>
+#include <thread>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "kiln/v1/service.pb.h"
+
+namespace kiln::client {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr char kScript[] = R"(
+n = TypeVar("n")
+@I.ir_module
+class Module:
+    @T.prim_func(s_tir=True)
+    def shift(x: T.Buffer((n,), "int32"), by: T.int32, y: T.Buffer((n,), "int32")):
+        for i in range(n):
+            y[i] = x[i] + by
+
+    @T.prim_func(s_tir=True)
+    def take(at: T.Buffer((1,), "int32"), y: T.Buffer((2,), "int32")):
+        y[0] = 7
+        y[1] = y[at[0]]
+
+    @T.prim_func(s_tir=True)
+    def spin(y: T.Buffer((1,), "float32")):
+        while y[0] >= T.float32(0.0):
+            y[0] = y[0] * T.float32(0.5) + T.float32(1.0)
+)";
+
+#define ASSERT_OK(expression) ASSERT_EQ(expression, absl::OkStatus())
+
+std::string KindOf(const absl::Status& status) {
+  return LaunchFailureOf(status).value_or(LaunchFailure{status.ToString()}).kind;
+}
+
+std::vector<int32_t> Integers(const Array& array) {
+  const auto* first = reinterpret_cast<const int32_t*>(array.bytes.data());
+  return {first, first + array.bytes.size() / sizeof(int32_t)};
+}
+
+// Short, since it holds a socket.
+struct PrivateDirectory {
+  PrivateDirectory() {
+    setenv("XDG_RUNTIME_DIR", mkdtemp(path.data()), 1);
+    setenv("KILN_CACHE_DIR", (path + "/cache").c_str(), 1);
+  }
+  ~PrivateDirectory() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  std::string path = "/tmp/kiln-test-XXXXXX";
+};
+
+class ClientTest : public testing::Test {
+ protected:
+  ~ClientTest() override { client_.StopDaemon().IgnoreError(); }
+
+  Tensor Zeros(int64_t size) { return client_.Zeros({DType::kInt32, {size}}).value(); }
+
+  const PrivateDirectory directory_;
+  const Client client_ = Client::Connect().value();
+  const Module module_ = client_.Compile({kScript}).value();
+  const Kernel shift_ = module_.Find("shift").value();
+  const Kernel take_ = module_.Find("take").value();
+  const Kernel spin_ = module_.Find("spin").value();
+};
+
+TEST_F(ClientTest, DescribesWhatItCompiled) {
+  EXPECT_EQ(shift_.origin(), "compiled");
+  EXPECT_EQ(shift_.parameters().back().TypeText(), "int32[n]");
+  EXPECT_EQ(client_.Digest({kScript}).value(), module_.digest());
+  const Kernel opened = client_.Open(module_.handle()).value().Find("shift").value();
+  EXPECT_EQ(opened.origin(), "memory");
+  EXPECT_EQ(opened.key(), shift_.key());
+  EXPECT_THAT(module_.Find("shfit").status().message(), HasSubstr("shift, spin, take"));
+  EXPECT_THAT(client_.Show({kScript}, {.kernel = "spin"}).value(), HasSubstr("while"));
+}
+
+TEST_F(ClientTest, MistakesHaveDiagnostics) {
+  const absl::Status status =
+      client_
+          .Compile({"@T.prim_func\ndef f(x: T.Buffer((1,), \"int32\")):\n\tx[0] = oops\n", "f.py"})
+          .status();
+  ASSERT_EQ(DiagnosticsOf(status).size(), 1) << status;
+  EXPECT_EQ(DiagnosticsOf(status).front().line, 3);
+  EXPECT_THAT(status.message(),
+              AllOf(HasSubstr("f.py:3:9: error: "), HasSubstr("\n\tx[0] = oops\n\t       ^")));
+}
+
+TEST_F(ClientTest, MovesArraysOfAnySize) {
+  // Around the boundaries of chunks.
+  for (const int64_t size : {0, 3, 1 << 17, 1 << 18, (3 << 20) + 1}) {
+    std::vector<int32_t> x(size);
+    std::vector<int32_t> y(size);
+    std::iota(x.begin(), x.end(), 0);
+    ASSERT_OK(shift_({ArrayView(std::as_const(x), {size}), 5, ArrayView(y, {size})}));
+    std::iota(x.begin(), x.end(), 5);
+    EXPECT_TRUE(x == y) << size;
+  }
+}
+
+TEST_F(ClientTest, AllocatesOutputs) {
+  Array y;
+  ASSERT_OK(shift_({Zeros(2), 4, Output{&y}}));
+  EXPECT_THAT(Integers(y), ElementsAre(4, 4));
+}
+
+TEST_F(ClientTest, AnArrayPassedTwiceIsOneTensor) {
+  std::vector<int32_t> x = {1, 2};
+  ASSERT_OK(shift_({ArrayView(std::as_const(x), {2}), 1, ArrayView(x, {2})}));
+  EXPECT_THAT(x, ElementsAre(2, 3));
+}
+
+TEST_F(ClientTest, RefusesBadArgumentsByName) {
+  std::vector<int32_t> x(3);
+  std::vector<float> reals(3);
+  std::span<int32_t> head = std::span(x).first(2);
+  std::span<int32_t> tail = std::span(x).last(2);
+  const Tensor foreign = Client::Connect().value().Zeros({DType::kInt32, {3}}).value();
+  const auto error = [&](const std::vector<Argument>& arguments) {
+    const absl::Status status = shift_(arguments);
+    EXPECT_EQ(KindOf(status), "bad_argument");
+    return std::string(status.message());
+  };
+  EXPECT_THAT(error({Zeros(3)}), HasSubstr("(x, by, y), got 1"));
+  EXPECT_THAT(error({Zeros(3), 1, ArrayView(std::as_const(x), {3})}), HasSubstr("'y' is written"));
+  EXPECT_THAT(error({ArrayView(x, {4}), 1, Zeros(4)}), HasSubstr("'x': int32[4] takes 16"));
+  EXPECT_THAT(error({ArrayView(head, {2}), 1, ArrayView(tail, {2})}), HasSubstr("'x' and 'y'"));
+  EXPECT_THAT(error({foreign, 1, Zeros(3)}), HasSubstr("another client"));
+  EXPECT_THAT(error({ArrayView(reals, {3}), 1, Zeros(3)}), HasSubstr("float32"));
+}
+
+TEST_F(ClientTest, AFaultLeavesArraysAlone) {
+  const std::vector<int32_t> at = {9};
+  std::vector<int32_t> y = {1, 1};
+  EXPECT_EQ(KindOf(take_({ArrayView(at, {1}), ArrayView(y, {2})})), "fault");
+  EXPECT_THAT(y, Each(1));
+}
+
+TEST_F(ClientTest, EnqueuedFailuresWaitForWait) {
+  const Tensor x = Zeros(1);
+  for (int i = 0; i < 100; ++i) ASSERT_OK(shift_.Enqueue({x, 1, x}));
+  ASSERT_OK(take_.Enqueue({x, Zeros(2)}));
+  const Tensor later = Zeros(1);
+  ASSERT_OK(shift_.Enqueue({x, 1, later}));
+  EXPECT_EQ(KindOf(client_.Wait()), "fault");
+  ASSERT_OK(client_.Wait());
+  EXPECT_THAT(Integers(x.Read().value()), ElementsAre(100));
+  EXPECT_THAT(Integers(later.Read().value()), ElementsAre(0));
+}
+
+TEST_F(ClientTest, TimesEachRun) {
+  const Tensor x = Zeros(1);
+  EXPECT_EQ(shift_.Time({x, 1, x}, 4).value().size(), 4);
+  EXPECT_THAT(Integers(x.Read().value()), ElementsAre(4));
+}
+
+TEST_F(ClientTest, ADeadlineLosesTensorsButNotKernels) {
+  const Tensor x = Zeros(1);
+  Array y;
+  const absl::Status status = spin_({Output{&y}}, {.timeout = absl::Milliseconds(100)});
+  ASSERT_EQ(KindOf(status), "deadline");
+  EXPECT_TRUE(LaunchFailureOf(status)->tensors_lost);
+  EXPECT_EQ(KindOf(x.Read().status()), "tensor_lost");
+  ASSERT_OK(shift_({Zeros(1), 1, Output{&y}}));
+}
+
+TEST_F(ClientTest, AnotherThreadCancels) {
+  Array y;
+  auto running = std::async(std::launch::async, [&] { return spin_({Output{&y}}); });
+  while (running.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    ASSERT_OK(client_.Cancel());
+  }
+  EXPECT_EQ(KindOf(running.get()), "cancelled");
+  ASSERT_OK(shift_({Zeros(1), 1, Output{&y}}));
+}
+
+TEST_F(ClientTest, ThreadsShareAClient) {
+  std::vector<std::jthread> threads;
+  for (int32_t by = 0; by < 4; ++by) {
+    threads.emplace_back([this, by] {
+      for (int i = 0; i < 25; ++i) {
+        Array y;
+        ASSERT_OK(shift_({Zeros(8), by, Output{&y}}));
+        EXPECT_THAT(Integers(y), Each(by));
+      }
+    });
+  }
+}
+
+TEST_F(ClientTest, ReconnectsAndResubmitsAfterTheDaemonAndItsCacheAreLost) {
+  const Tensor x = Zeros(1);
+  kill(static_cast<pid_t>(client_.Status().value().pid()), SIGKILL);
+  absl::Status status;
+  while (status.ok()) status = client_.Wait();
+  EXPECT_EQ(KindOf(status), "disconnected");
+  std::filesystem::remove_all(directory_.path + "/cache");
+
+  Array y;
+  ASSERT_OK(shift_({Zeros(1), 3, Output{&y}}));
+  EXPECT_THAT(Integers(y), ElementsAre(3));
+  EXPECT_EQ(KindOf(shift_({x, 3, Output{&y}})), "tensor_lost");
+}
+
+TEST(Connect, FailsOnAddressesThatCannotAnswer) {
+  const PrivateDirectory directory;
+  EXPECT_TRUE(absl::IsUnavailable(Client::Connect({"unix:" + directory.path + "/none"}).status()));
+  EXPECT_TRUE(absl::IsUnavailable(Client::Connect({.start_daemon = false}).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(Client::Connect({"no port"}).status()));
+}
+
+}  // namespace
+}  // namespace kiln::client
