@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "core/formats/python.h"
 #include "core/ir/builder.h"
 #include "core/ir/traversal.h"
@@ -56,16 +57,21 @@ Node NormalRange(Range range) {
   });
 }
 
+// A dict is a tuple of annotations, and a script has no other way to write one as a value.
+Node AsValue(Node datum) {
+  return datum.Is<Annotation>() ? Tuple::Make(datum.store(), {.items = {datum}}) : datum;
+}
+
 Node NormalAnnotation(Annotation annotation) {
-  constexpr std::string_view kClassic = "tir.";
-  if (!annotation.key().starts_with(kClassic)) return annotation;
-  const std::string key = absl::StrCat("tirx.", annotation.key().substr(kClassic.size()));
-  return annotation.With({.key = key, .value = annotation.value()});
+  std::string_view rest = annotation.key();
+  const std::string_view prefix = absl::ConsumePrefix(&rest, "tir.") ? "tirx." : "";
+  return annotation.With({.key = absl::StrCat(prefix, rest), .value = AsValue(annotation.value())});
 }
 
 Node NormalTuple(Tuple tuple) {
-  const bool is_dict = std::ranges::all_of(tuple.items(), &Node::Is<Annotation>);
-  return is_dict ? tuple.With({.items = Sorted(tuple.fields().items)}) : tuple;
+  if (!std::ranges::all_of(tuple.items(), &Node::Is<Annotation>))
+    return MapChildren(tuple, AsValue);
+  return tuple.With({.items = Sorted(tuple.fields().items)});
 }
 
 Node NormalAssign(Assign assign) {

@@ -21,7 +21,7 @@ constexpr size_t kMaxSourceBytes = INT32_MAX;
 
 ReadResult Refuse(Diagnostic diagnostic) { return {.diagnostics = {std::move(diagnostic)}}; }
 
-// Whether the verifier's objections or ours, they come without a column.
+// What every form must satisfy once it is read.
 std::optional<Violation> CheckModule(Module module) {
   if (std::optional<Violation> violation = Verify(module, Provenance::kInput)) return violation;
   bool has_entry = false;

@@ -85,6 +85,7 @@ ExpressionReader::Scope::~Scope() {
   --reader_.depth_;
   for (auto& hidden = reader_.hidden_; hidden.size() > outer_; hidden.pop_back()) {
     reader_.names_[hidden.back().first] = hidden.back().second;
+    reader_.known_.clear();
   }
 }
 
@@ -94,10 +95,15 @@ Expr ExpressionReader::StandIn() { return MakeInt(store_, 0, Type::kInt32); }
 Expr ExpressionReader::ReadExpr(Object object) {
   const Scope scope(*this, object);
   std::vector<Object> spine;
-  for (; ArityOf(object) == 2; object = object["a"]) spine.push_back(object);
-  Expr expr = ReadOperand(object);
+  for (; ArityOf(object) == 2 && !known_.contains(object.index()); object = object["a"]) {
+    spine.push_back(object);
+  }
+  const auto found = known_.find(object.index());
+  Expr expr = found != known_.end() ? found->second : ReadOperand(object);
+  known_[object.index()] = expr;
   for (const Object link : std::views::reverse(spine)) {
     expr = ApplyNamed(link, link.type(), {expr, ReadExpr(link["b"])});
+    known_[link.index()] = expr;
   }
   return expr;
 }
@@ -164,6 +170,7 @@ Expr ExpressionReader::ReadCall(Object call) {
 
 // Expressions are pure, so the value stands in for the variable.
 Expr ExpressionReader::ReadLet(Object let) {
+  const Scope scope(*this, let);
   Define(let.Get("var", "ir.Var"), ReadExpr(let["value"]));
   return ReadExpr(let["body"]);
 }
@@ -184,6 +191,7 @@ Node ExpressionReader::ReadDatum(Object object) {
   const Scope scope(*this, object);
   const std::string_view type = object.type();
   if (object.IsNone() || type == "target.Target") return {};
+  if (type == "ir.Var" && Lookup(object).Is<Buffer>()) return {};
   if (type == "bool") return MakeBool(store_, object.AsBool());
   if (type == "float") {
     return MakeConstant(store_, Value::FromDouble(Type::kFloat64, object.AsFloat()));
@@ -267,6 +275,7 @@ Node ExpressionReader::Bind(Object var) {
 
 void ExpressionReader::Define(Object var, Node meaning) {
   hidden_.emplace_back(var.index(), std::exchange(names_[var.index()], meaning));
+  known_.clear();
 }
 
 }  // namespace kiln::json

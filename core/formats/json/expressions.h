@@ -20,7 +20,7 @@ class ExpressionReader {
   Nodes ReadExprs(Object array);
   // Takes an ffi.Map.
   Nodes ReadAnnotations(Object map);
-  // Null for what Kiln has no use for.
+  // Null for what an annotation cannot hold, and Kiln has no use for.
   Node ReadDatum(Object object);
 
   // What an ir.Var stands for here: a Var or a Buffer. One that is not bound is made on the spot,
@@ -58,6 +58,8 @@ class ExpressionReader {
   absl::flat_hash_map<uint32_t, Node> names_;
   // The index of each bound ir.Var, and what it stood for before.
   std::vector<std::pair<uint32_t, Node>> hidden_;
+  // The expressions read since a binding last began or ended.
+  absl::flat_hash_map<uint32_t, Expr> known_;
   uint32_t depth_ = 0;
 };
 

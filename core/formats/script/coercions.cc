@@ -23,10 +23,12 @@ Expr ExtentBetween(Context& context, const Syntax& at, Expr start, Expr stop) {
   return Like(stop, 0);
 }
 
+// Null for what an annotation cannot hold, and Kiln has no use for.
 Node ToDatum(Context& context, const Operand& operand) {
   context.Spend(*operand.at, 1);
-  if (const auto* text = operand.As<std::string_view>()) {
-    return String::Make(context.store, {.value = *text});
+  if (operand.Is<None>() || operand.NodeOf<Buffer>()) return {};
+  if (operand.Is<std::string_view>()) {
+    return String::Make(context.store, {.value = ToString(context, operand)});
   }
   // Python's float, which TVM keeps as it is.
   if (operand.Is<double>()) return ToExpr(context, operand, Type::kFloat64);
@@ -34,7 +36,9 @@ Node ToDatum(Context& context, const Operand& operand) {
   if (list == nullptr || context.failed()) return ToExpr(context, operand);
   if (list->is_dict) return Tuple::Make(context.store, {.items = ToAnnotations(context, operand)});
   Nodes items;
-  for (const Operand& item : list->items()) items.push_back(ToDatum(context, item));
+  for (const Operand& item : list->items()) {
+    if (const Node datum = ToDatum(context, item)) items.push_back(datum);
+  }
   return Tuple::Make(context.store, {.items = std::move(items)});
 }
 
@@ -83,9 +87,11 @@ bool ToBool(Context& context, const Operand& operand) {
 }
 
 std::string_view ToString(Context& context, const Operand& operand) {
-  if (const auto* text = operand.As<std::string_view>()) return *text;
-  context.FailExpecting("a string", operand);
-  return {};
+  const auto* text = operand.As<std::string_view>();
+  if (text == nullptr) context.FailExpecting("a string", operand);
+  // A long constant is hashed and copied at each of its uses.
+  context.Spend(*operand.at, text == nullptr ? 0 : text->size() / 32);
+  return context.failed() ? "" : *text;
 }
 
 Type ToType(Context& context, const Operand& operand) {
@@ -142,8 +148,8 @@ Region ToRegion(Context& context, const Operand& operand) {
 
 Annotation ToAnnotation(Context& context, const Operand& key, const Operand& value) {
   const std::string_view name = ToString(context, key);
-  if (value.Is<None>()) return {};
-  return Annotation::Make(context.store, {.key = name, .value = ToDatum(context, value)});
+  const Node datum = ToDatum(context, value);
+  return datum ? Annotation::Make(context.store, {.key = name, .value = datum}) : Annotation();
 }
 
 Nodes ToAnnotations(Context& context, const Operand& dict) {

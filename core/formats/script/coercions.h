@@ -35,7 +35,7 @@ Range PointRange(Expr index);
 // Takes a region, an element or a whole buffer.
 Region ToRegion(Context& context, const Operand& operand);
 
-// Null if the value is None.
+// Null if the value is None or a buffer.
 Annotation ToAnnotation(Context& context, const Operand& key, const Operand& value);
 // Takes a dict, or None.
 Nodes ToAnnotations(Context& context, const Operand& dict);

@@ -12,6 +12,9 @@ using python::Precedence;
 // A bracket, with an operator in it, is two levels. So is a statement with its suite.
 constexpr uint32_t kMaxDepth = 2 * (kMaxBracketNesting + kMaxStatementNesting) + 16;
 
+// A node of IR is about two of syntax.
+constexpr size_t kMaxSyntaxNodes = size_t{2} * kMaxNodes;
+
 bool IsUnsupportedKeyword(std::string_view word) {
   constexpr std::string_view kWords[] = {"async",    "await", "del", "global", "is",
                                          "nonlocal", "raise", "try", "lambda", "yield"};
@@ -74,7 +77,7 @@ const Syntax* ExpressionParser::Finish(Form form, Location location, std::string
   }
   pending_.resize(first);
   if (nesting > kMaxDepth) FailTooDeep(location);
-  if (arena_.nodes.size() == kMaxNodes) {
+  if (arena_.nodes.size() == kMaxSyntaxNodes) {
     Fail(location, "the source exceeds the limit of ", kMaxNodes, " nodes");
   }
   return &arena_.nodes.emplace_back(

@@ -1,4 +1,5 @@
 // The builders of buffers, loops, blocks and attributes.
+#include <algorithm>
 #include <ranges>
 #include <tuple>
 #include <vector>
@@ -36,6 +37,13 @@ NewBuffer DescribeBuffer(Context& context, const BufferArguments& given,
       .scope = given.scope.Is<None>() ? "global" : ToString(context, given.scope),
       .type = given.dtype.Is<None>() ? Type::kFloat32 : ToType(context, given.dtype)};
   if (!given.strides.Is<None>()) fields.strides = ToSizes(context, given.strides);
+  // The verifier would refuse these too, but could not point at them.
+  if (std::ranges::any_of(fields.shape, [](Expr e) { return ConstantInt(e).value_or(0) < 0; })) {
+    context.Fail(*given.shape.at, "an extent cannot be negative");
+  }
+  if (!fields.strides.empty() && fields.strides.size() != fields.shape.size()) {
+    context.Fail(*given.strides.at, "there must be one stride for each dimension");
+  }
   if (!given.elem_offset.Is<None>()) {
     fields.offset = ToSize(context, given.elem_offset);
   } else if (storage <= NewBuffer::kMatch && !given.offset_factor.Is<None>() &&
@@ -100,36 +108,37 @@ For::Fields LoopOver(Range range, LoopKind kind) {
   return {.loop_kind = kind, .begin = range.begin(), .extent = range.extent()};
 }
 
-// With one bound, it is the stop.
-For::Fields LoopOver(Context& context, const Operand& start, const Operand& stop, LoopKind kind) {
-  return LoopOver(stop.Is<None>() ? ToRange(context, {}, start) : ToRange(context, start, stop),
-                  kind);
+struct LoopArguments {
+  Operand start, stop, step, annotations, thread;
+};
+
+NewLoop DescribeLoop(Context& context, const LoopArguments& given, LoopKind kind) {
+  For::Fields fields = LoopOver(given.stop.Is<None>() ? ToRange(context, {}, given.start)
+                                                      : ToRange(context, given.start, given.stop),
+                                kind);
+  if (!given.step.Is<None>()) {
+    fields.step = Convert(fields.begin.type(), ToInteger(context, given.step, "a step"));
+    if (ConstantInt(fields.step).value_or(1) <= 0) {
+      context.Fail(*given.step.at, "a step must be positive");
+    }
+  }
+  if (kind == LoopKind::kThreadBound) fields.thread = ToString(context, given.thread);
+  fields.annotations = ToAnnotations(context, given.annotations);
+  return {For::Make(context.store, fields)};
 }
 
 template <LoopKind kKind>
 Meaning BuildLoop(Context& context, const Arguments& arguments) {
   const auto [start, stop, step, annotations] =
       arguments.Bind({"start", "stop", "step", "annotations"}, 1);
-  For::Fields fields = LoopOver(context, start, stop, kKind);
-  if (!step.Is<None>()) {
-    const Expr written = ToInteger(context, step, "a step");
-    if (ConstantInt(written).value_or(1) <= 0) context.Fail(*step.at, "a step must be positive");
-    fields.step = Convert(fields.begin.type(), written);
-  }
-  fields.annotations = ToAnnotations(context, annotations);
-  return NewLoop{For::Make(context.store, fields)};
+  return DescribeLoop(context, {start, stop, step, annotations}, kKind);
 }
 
 Meaning BuildThreadBinding(Context& context, const Arguments& arguments) {
-  auto [start, stop, thread, annotations, step] =
-      arguments.Bind({"start", "stop", "thread", "annotations", "step"}, 1);
+  auto [start, stop, thread, step, annotations] =
+      arguments.Bind({"start", "stop", "thread", "step", "annotations"}, 1);
   if (stop.Is<std::string_view>() && thread.Is<None>()) std::swap(stop, thread);
-  For::Fields fields = LoopOver(context, start, stop, LoopKind::kThreadBound);
-  if (!step.Is<None>())
-    fields.step = Convert(fields.begin.type(), ToInteger(context, step, "a step"));
-  fields.thread = ToString(context, thread);
-  fields.annotations = ToAnnotations(context, annotations);
-  return NewLoop{For::Make(context.store, fields)};
+  return DescribeLoop(context, {start, stop, step, annotations, thread}, LoopKind::kThreadBound);
 }
 
 Meaning BuildGrid(Context& context, const Arguments& arguments) {

@@ -104,9 +104,7 @@ class Suite {
       const Operand given = Meant(statement[1]);
       const std::span<const Operand> pair = ItemsOf(given);
       for (const Operand& part : pair.size() == 2 ? ItemsOf(pair[1]) : std::span(&given, 1)) {
-        const std::string_view text = ToString(context_, part);
-        context_.Spend(statement, text.size());
-        if (!context_.failed()) message += text;
+        message += ToString(context_, part);
       }
     }
     Emit<Assert>({.condition = condition, .message = message});
@@ -116,7 +114,11 @@ class Suite {
 
   void AddAssignment(const Syntax& target, const Operand& value) {
     if (target.form == Form::kTuple) return AddUnpacking(target, value);
-    if (IsStore(target)) return AddStore(Meant(target), value);
+    if (target.form == Form::kSubscript) return AddStore(Meant(target), value);
+    const bool is_number = value.NodeOf<AnyExpr>() || value.IsBareNumber();
+    if (const Buffer cell = CellOf(target); cell && is_number) {
+      return AddStore({LoadOf({cell}), &target}, value);
+    }
     if (target.form != Form::kName) {
       context_.Fail(target, "only a name or an element of a buffer can be assigned to");
     } else if (const auto* buffer = value.As<NewBuffer>()) {
@@ -125,7 +127,7 @@ class Suite {
       context_.Define(target.text, MakeVar(store_, target.text, symbol->type));
     } else if (ItemsOf(value).size() == 1 && ItemsOf(value)[0].Is<NewAxis>()) {
       DeclareAxis(target, *ItemsOf(value)[0].As<NewAxis>());
-    } else if (value.NodeOf<AnyExpr>() || value.IsBareNumber()) {
+    } else if (is_number) {
       const Expr expr = ToExpr(context_, value);
       DeclareVariable(target, expr.type(), expr, context_.dialect == Dialect::kCurrent);
     } else {
@@ -133,17 +135,23 @@ class Suite {
     }
   }
 
-  bool IsStore(const Syntax& target) const {
-    if (target.form != Form::kName) return target.form == Form::kSubscript;
-    const Meaning* meaning = context_.Find(target.text);
-    return meaning != nullptr && std::holds_alternative<Local>(*meaning);
+  // What assigning to a bare name stores to: a mutable local or, as in TVM, any buffer like one.
+  Buffer CellOf(const Syntax& target) const {
+    const Meaning* meaning = target.form == Form::kName ? context_.Find(target.text) : nullptr;
+    if (meaning == nullptr) return {};
+    if (const auto* local = std::get_if<Local>(meaning)) return local->buffer;
+    const Buffer buffer = Operand{*meaning}.NodeOf<Buffer>();
+    const bool is_cell =
+        buffer && buffer.shape().size() == 1 && ConstantInt(buffer.shape()[0]) == 1;
+    return is_cell ? buffer : Buffer();
   }
 
   void AddUnpacking(const Syntax& targets, const Operand& packed) {
     const std::span<const Operand> given = Unpack(context_, targets, packed);
     std::vector<Operand> values(given.begin(), given.end());
     // As in Python, `a, b = b, a` reads both before it writes either.
-    if (std::ranges::any_of(targets.children, [&](const Syntax* t) { return IsStore(*t); })) {
+    const auto may_store = [&](const Syntax* t) { return t->form != Form::kName || CellOf(*t); };
+    if (std::ranges::any_of(targets.children, may_store)) {
       for (Operand& value : values) {
         const Expr expr = value.NodeOf<AnyExpr>();
         if (expr && expr.has_load()) value.meaning = Bound("kept", expr);
@@ -154,11 +162,8 @@ class Suite {
 
   void AddAugmented(const Syntax& statement) {
     const Operand old = Meant(statement[0]);
-    if (!IsStore(statement[0])) {
-      context_.Fail(statement, "'", statement.text,
-                    "=' needs a mutable local or an element of a buffer");
-    }
-    AddStore(old, {ApplyInfix(context_, statement, old, Meant(statement[1])), &statement});
+    const Operand value = {ApplyInfix(context_, statement, old, Meant(statement[1])), &statement};
+    AddAssignment(statement[0], value);
   }
 
   void AddStore(const Operand& target, const Operand& value) {
