@@ -6,6 +6,7 @@ cc_library(
         "address.cc",
         "caching_compiler.cc",
         "child.cc",
+        "config.cc",
         "daemon.cc",
         "executor_pool.cc",
         "host_tensor.cc",
@@ -41,9 +42,30 @@ cc_library(
         "//server/cache",
         "//server/common",
         "//server/common:hash",
+        "@deps//:cli11",
         "@deps//:rapidjson",
         "@deps//:spdlog",
     ],
+)
+
+genrule(
+    name = "health_sources",
+    srcs = ["health.proto"],
+    outs = [
+        "health.pb.cc",
+        "health.pb.h",
+    ],
+    cmd = "$(location @deps//:bin/protoc) --cpp_out=$(BINDIR) $<",
+    tools = ["@deps//:bin/protoc"],
+)
+
+# Nothing calls it: being linked is what shows it to reflection.
+cc_library(
+    name = "health_descriptor",
+    srcs = [":health_sources"],
+    copts = ["-w"],
+    deps = ["@deps//:protobuf"],
+    alwayslink = True,
 )
 
 cc_library(
@@ -51,7 +73,6 @@ cc_library(
     srcs = [
         "attach.cc",
         "attach.h",
-        "config.cc",
         "grpc_server.cc",
         "grpc_server.h",
         "main.cc",
@@ -59,9 +80,9 @@ cc_library(
     visibility = ["//server:__pkg__"],
     deps = [
         ":daemon",
+        ":health_descriptor",
         "//proto:service",
         "//server/common",
-        "@deps//:cli11",
         "@deps//:grpc_reflection",
         "@deps//:spdlog",
     ],

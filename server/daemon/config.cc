@@ -13,12 +13,13 @@ namespace {
 
 constexpr absl::Duration kAttachedIdleTimeout = absl::Minutes(30);
 
+std::string Variable(const std::string& name) {
+  return std::string(absl::NullSafeStringView(std::getenv(name.c_str())));
+}
+
 std::filesystem::path DefaultCacheDir() {
-  const auto variable = [](const char* name) {
-    return std::filesystem::path(absl::NullSafeStringView(std::getenv(name)));
-  };
-  if (const auto cache = variable("XDG_CACHE_HOME"); !cache.empty()) return cache / "kiln/cache";
-  if (const auto home = variable("HOME"); !home.empty()) return home / ".cache/kiln/cache";
+  if (const auto cache = Variable("XDG_CACHE_HOME"); !cache.empty()) return cache + "/kiln/cache";
+  if (const auto home = Variable("HOME"); !home.empty()) return home + "/.cache/kiln/cache";
   return {};
 }
 
@@ -49,11 +50,26 @@ class Settings {
   }
 
   CLI::Option* AddSeconds(const std::string& flag, absl::Duration& time, const std::string& help) {
-    const auto set = [&time](const double& seconds) { time = absl::Seconds(seconds); };
+    const auto set = [flag, &time](const double& seconds) {
+      if (!(seconds > 0)) throw CLI::ValidationError(flag, "a time is more than 0 seconds");
+      time = absl::Seconds(seconds);
+    };
     return WithVariable(app_.add_option_function<double>(flag, set, help))
-        ->check(CLI::Range(0.001, 1e9).description(""))
         ->type_name("SECONDS")
         ->default_str(absl::StrCat(absl::ToDoubleSeconds(time)));
+  }
+
+  // Call after parsing, which passes over a variable with a bad value in silence.
+  void RefuseBadVariables() {
+    for (CLI::Option* option : app_.get_options()) {
+      const std::string value = Variable(option->get_envname());
+      if (!option->empty() || value.empty()) continue;
+      try {
+        option->add_result(value)->run_callback();
+      } catch (const CLI::ParseError& error) {
+        throw CLI::ValidationError(option->get_envname(), error.what());
+      }
+    }
   }
 
   static CLI::Option* WithVariable(CLI::Option* option) {
@@ -113,6 +129,7 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
 
   try {
     app.parse(argc, argv);
+    settings.RefuseBadVariables();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

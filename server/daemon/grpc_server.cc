@@ -76,7 +76,9 @@ class Frontend final : public GrpcServer, public v1::KilnService::Service {
     builder.RegisterService(this);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
-      return absl::UnavailableError(absl::StrCat("cannot listen on ", address_.ToString()));
+      return absl::UnavailableError(
+          absl::StrCat("cannot listen on ", address_.ToString(),
+                       ": it is in use, not allowed, or not this host's"));
     }
     server_->GetHealthCheckService()->SetServingStatus(v1::KilnService::service_full_name(), true);
     return absl::OkStatus();

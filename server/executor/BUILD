@@ -22,26 +22,35 @@ cc_library(
 )
 
 cc_library(
+    name = "linker",
+    srcs = ["linker.cc"],
+    hdrs = ["linker.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":cpu_context",
+        "//core/runtime:symbols",
+        "@deps//:llvm",
+    ],
+)
+
+cc_library(
     name = "main",
     srcs = [
         "executor.cc",
         "executor.h",
         "kernels.cc",
         "kernels.h",
-        "linker.cc",
-        "linker.h",
         "main.cc",
     ],
     visibility = ["//server:__pkg__"],
     deps = [
         ":cpu_context",
+        ":linker",
         "//core/interpreter:kernel",
         "//core/runtime:abi",
         "//core/runtime:arguments",
         "//core/runtime:signature",
-        "//core/runtime:symbols",
         "//proto:internal",
         "//server/common",
-        "@deps//:llvm",
     ],
 )

@@ -11,15 +11,17 @@ namespace {
 // Enough to even out a slow core, and few enough that claiming them costs nothing.
 constexpr int kChunksPerThread = 8;
 // Bridges the serial gap between two loops, or two pipelined launches, without a system call.
-constexpr std::chrono::microseconds kSpin{100};
+constexpr std::chrono::microseconds kWorkerSpin{100};
+// Longer, since the chunks that the caller waits for are running, and waking it adds to the kernel.
+constexpr std::chrono::microseconds kCallerSpin{500};
 
 // Set once, as a worker starts.
 thread_local int current_thread = 0;
 
 // Returns once `word` is no longer `old`: by spinning, then on a futex.
 template <typename T>
-void AwaitChange(const std::atomic<T>& word, T old) {
-  const auto give_up = std::chrono::steady_clock::now() + kSpin;
+void AwaitChange(const std::atomic<T>& word, T old, std::chrono::microseconds patience) {
+  const auto give_up = std::chrono::steady_clock::now() + patience;
   do {
     for (int spin = 0; spin < 32; ++spin) {
       if (word.load() != old) return;
@@ -65,7 +67,9 @@ bool ThreadPool::ParallelFor(int64_t count, int64_t grain, Body body) {
   epoch_.notify_all();
 
   RunChunks(0);
-  while (const int unfinished = unfinished_.load()) AwaitChange(unfinished_, unfinished);
+  while (const int unfinished = unfinished_.load()) {
+    AwaitChange(unfinished_, unfinished, kCallerSpin);
+  }
   body_ = nullptr;
   return !failed_;
 }
@@ -73,7 +77,7 @@ bool ThreadPool::ParallelFor(int64_t count, int64_t grain, Body body) {
 void ThreadPool::Work(int thread) {
   current_thread = thread;
   for (uint32_t seen = 0;;) {
-    AwaitChange(epoch_, seen);
+    AwaitChange(epoch_, seen, kWorkerSpin);
     seen = epoch_;
     if (stopping_) return;
     RunChunks(thread);

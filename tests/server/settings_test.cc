@@ -1,13 +1,16 @@
-// Targets, options, addresses and the host's limits.
+// Flags, targets, options, addresses and the host's limits.
 
 #include <cstdlib>
 #include <filesystem>
 #include <string>
+#include <variant>
+#include <vector>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "server/common/resources.h"
 #include "server/daemon/address.h"
+#include "server/daemon/config.h"
 #include "server/daemon/target.h"
 #include "tests/server/temporary_directory.h"
 
@@ -15,6 +18,36 @@ namespace kiln::server {
 namespace {
 
 using testing::HasSubstr;
+
+std::variant<Config, int> Flags(std::vector<const char*> flags) {
+  flags.insert(flags.begin(), {"kilnd", "--cache-dir", "/a/../cache/"});
+  return ParseConfig(static_cast<int>(flags.size()), flags.data());
+}
+
+TEST(ConfigTest, AFlagBeatsItsVariable) {
+  setenv("KILN_CACHE_SIZE", "2G", 1);
+  EXPECT_EQ(std::get<Config>(Flags({})).disk_cache.bytes, uint64_t{2} << 30);
+  const auto config = std::get<Config>(Flags({"--cache-size", "3k", "--launch-timeout", "0.5"}));
+  unsetenv("KILN_CACHE_SIZE");
+  EXPECT_EQ(config.disk_cache.bytes, 3072);
+  EXPECT_EQ(config.session.launch_timeout, absl::Milliseconds(500));
+  EXPECT_EQ(config.cache_dir, "/cache");
+}
+
+TEST(ConfigTest, OnlyTheUsersDaemonExitsWhenIdle) {
+  EXPECT_EQ(std::get<Config>(Flags({})).idle_timeout, absl::InfiniteDuration());
+  EXPECT_EQ(std::get<Config>(Flags({"--attach"})).idle_timeout, absl::Minutes(30));
+}
+
+TEST(ConfigTest, BadValuesAreRefusedWhereverTheyComeFrom) {
+  for (const char* flag : {"--cache-size=-1", "--cache-size=1X", "--cache-entries=-1",
+                           "--workers=0", "--launch-timeout=nan"}) {
+    EXPECT_TRUE(std::holds_alternative<int>(Flags({flag}))) << flag;
+  }
+  setenv("KILN_WORKERS", "0", 1);
+  EXPECT_TRUE(std::holds_alternative<int>(Flags({})));
+  unsetenv("KILN_WORKERS");
+}
 
 std::string Normal(std::string_view spelling) {
   const absl::StatusOr<std::string> target = NormalizeTarget(spelling);
