@@ -222,8 +222,13 @@ class Printer {
 
   void PrintAxis(BlockAxis axis) {
     const Var var = axis.var();
-    const Expr begin = AsBoundOf(var, axis.domain().begin());
-    const Expr end = EndOf(begin, AsBoundOf(var, axis.domain().extent()));
+    Expr begin = AsBoundOf(var, axis.domain().begin());
+    Expr extent = AsBoundOf(var, axis.domain().extent());
+    if (begin.type() != extent.type()) {
+      begin = axis.domain().begin();
+      extent = axis.domain().extent();
+    }
+    const Expr end = EndOf(begin, extent);
     std::string text = ConstantInt(begin) == 0 ? Text(end) : "(" + Join(Nodes{begin, end}) + ")";
     absl::StrAppend(&text, ", ", Text(axis.value()));
     if (end.type() != var.type()) absl::StrAppend(&text, ", dtype=", Quote(Name(var.type())));

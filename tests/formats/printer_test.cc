@@ -10,6 +10,7 @@ TEST(Printer, WhatItPrintsReadsBackTheSame) {
   for (const std::string_view body : {
            "for j in T.unroll(T.int8(100), T.int8(100) + T.int8(100)): A[j] = x",
            "with T.sblock(): v = T.axis.scan(i, u, dtype='int64')",
+           "with T.sblock(): v = T.axis.S((i, i + 2), u, dtype='int64')",
            "with T.sblock(): T.writes(N[u, T.int64(2):i])",
            "S = T.alloc_buffer((), 'bool')\nS[()] = ~(not S[()]) and (S[()] or True)",
            "A[0] = 1e-45; A[1] = 16777217; A[2] = 3.4028235e38; T.evaluate(d + 5e-324 + 1 / 3)",
