@@ -6,6 +6,8 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "client/cli/commands.h"
 #include "client/cpp/errors.h"
 
@@ -22,7 +24,6 @@ enum ExitCode : uint8_t {
 };
 
 constexpr char kFooter[] =
-    "Every command takes --address and --json.\n"
     "Exit codes: 2 a bad command line or file, 3 mistakes in the source, 4 a failed launch, "
     "5 no daemon, 1 any other failure.";
 
@@ -89,7 +90,9 @@ class CommandLine {
       return app_.exit(help);
     } catch (const CLI::ParseError& error) {
       const bool json = std::count(argv, argv + argc, std::string_view("--json")) != 0;
-      return Fail(absl::InvalidArgumentError(absl::StrCat(error.what(), " (see --help)")), json);
+      return Fail(absl::InvalidArgumentError(
+                      absl::StrCat(absl::StripPrefix(error.what(), "kiln: "), " (see --help)")),
+                  json);
     }
     if (command_ == nullptr) {
       std::cerr << app_.help();

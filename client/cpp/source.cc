@@ -16,15 +16,16 @@ absl::StatusOr<Source> ReadSource(const std::string& path) {
   if (!file) return absl::ErrnoToStatus(errno, path);
   Source source{.name = path};
   char block[kBlockBytes];
-  for (int count = 0; (count = gzread(file.get(), block, kBlockBytes)) > 0;) {
+  for (int count = kBlockBytes; count == kBlockBytes;) {
+    count = gzread(file.get(), block, kBlockBytes);
+    int error = Z_OK;
+    const char* message = gzerror(file.get(), &error);  // It starts with the path.
+    if (error != Z_OK) return absl::InvalidArgumentError(message);
     if (source.data.size() + count > kMessageLimit) {
       return absl::InvalidArgumentError(path + ": a source cannot reach 2 GiB");
     }
     source.data.append(block, count);
   }
-  int error = Z_OK;
-  const char* message = gzerror(file.get(), &error);  // It starts with the path.
-  if (error != Z_OK) return absl::InvalidArgumentError(message);
   return source;
 }
 

@@ -4,7 +4,6 @@ import os
 import re
 import weakref
 from collections.abc import Callable, Iterator
-from typing import ClassVar
 from urllib.parse import quote
 
 import grpc
@@ -18,6 +17,7 @@ from kiln._errors import (
     NotFoundError,
     UnavailableError,
 )
+from kiln._fork import fork_guard
 from kiln.v1 import service_pb2 as pb
 
 _SERVICE = "/kiln.v1.KilnService/"
@@ -53,24 +53,13 @@ def _grpc_target(address: str) -> str:
     raise InvalidArgumentError(f"bad address {address!r}: expected unix:PATH or HOST:PORT")
 
 
+def _close(channel: grpc.Channel) -> None:
+    if not fork_guard.tripped:
+        channel.close()
+
+
 class Channel:
     """Calls to one address, from any thread. Failures are Kiln's errors."""
-
-    _open: ClassVar[weakref.WeakSet["Channel"]] = weakref.WeakSet()
-    # In a forked child, the parent's open channels. gRPC would hang there, even on a new one.
-    _inherited: ClassVar[list["Channel"]] = []
-
-    @classmethod
-    def note_fork(cls) -> None:
-        cls._inherited.extend(cls._open)
-
-    @classmethod
-    def check_usable(cls) -> None:
-        if cls._inherited:
-            raise UnavailableError(
-                "this process was forked while a Kiln client was open, which gRPC does not "
-                'survive; close clients before forking, or use the "spawn" start method'
-            )
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -79,7 +68,8 @@ class Channel:
             name: self._channel.unary_unary(_SERVICE + name, _registered_method=True)
             for name in ("Compile", "Digest", "Open", "Show", "Cancel", "Status")
         }
-        self._open.add(self)
+        # gRPC does not close a channel that is dropped.
+        self._closer = weakref.finalize(self, _close, self._channel)
 
     def call[R: Message](
         self, method: str, request: Message, response: type[R], timeout: float | None = None
@@ -102,14 +92,9 @@ class Channel:
 
     def close(self) -> None:
         """Ends all calls in progress."""
-        if not self._inherited:
-            self._channel.close()
-            self._open.discard(self)
+        self._closer()
 
     def _translate(self, error: grpc.RpcError) -> Error:
         if error.code() in _UNREACHABLE:
             return UnavailableError(f"no daemon answers at {self.address}: {error.details()}")
         return _ERRORS.get(error.code(), InternalError)(error.details())
-
-
-os.register_at_fork(after_in_child=Channel.note_fork)

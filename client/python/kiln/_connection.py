@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from kiln import _daemon
 from kiln._channel import Channel
 from kiln._errors import Error, UnavailableError
+from kiln._fork import fork_guard
 from kiln._session import Session
 from kiln.v1 import service_pb2 as pb
 
@@ -19,11 +20,12 @@ class Connection:
     def __init__(self, address: str | None) -> None:
         """With no address, follows the user's daemon."""
         self._session: Session | None = None
-        Channel.check_usable()
+        fork_guard.check()
         self._explicit_address = address
         self._lock = threading.RLock()
         self._closed = False
         self._channel = self._dial()
+        fork_guard.opened(self)
 
     def __del__(self) -> None:
         self._hang_up()
@@ -58,7 +60,7 @@ class Connection:
             self._session.wait()
 
     def check_usable(self) -> None:
-        Channel.check_usable()
+        fork_guard.check()
         if self._closed:
             raise Error("the client is closed")
 
@@ -68,6 +70,7 @@ class Connection:
         self._channel.close()
 
     def _hang_up(self) -> None:
+        fork_guard.closed(self)
         if self._session:
             self._session.hang_up()
 

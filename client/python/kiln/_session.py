@@ -2,9 +2,7 @@
 
 import itertools
 import threading
-import weakref
 
-from kiln import _commands
 from kiln._channel import Channel
 from kiln._stream import Batch, Stream
 
@@ -68,10 +66,6 @@ class Session:
             self._settle()
             self._raise_deferred()
 
-    def free(self, resource: int) -> None:
-        """Safe in a finalizer."""
-        self._stream.post(_commands.free([resource]))
-
     def hang_up(self) -> None:
         """Safe in a finalizer."""
         self._stream.hang_up()
@@ -97,4 +91,4 @@ class Resource:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.id = session.new_id()
-        weakref.finalize(self, session.free, self.id)
+        session._stream.free_with(self, self.id)

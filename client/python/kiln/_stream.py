@@ -4,12 +4,15 @@ gRPC's thread sends and a thread of the stream's own receives, so neither side c
 A caller only queues a batch and waits for it, so an interrupt never lands inside a transfer.
 """
 
+import contextlib
 import threading
+import time
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from kiln import _commands
 from kiln._channel import Channel
@@ -34,7 +37,8 @@ class Batch:
     abandoned: bool = False
     seconds: list[float] = field(default_factory=list)
     error: LaunchError | None = None
-    done: threading.Event = field(default_factory=threading.Event)
+    # Not an Event, whose lock an interrupt can leave held.
+    done: SimpleQueue[None] = field(default_factory=SimpleQueue)
 
     def raise_error(self) -> None:
         try:
@@ -54,7 +58,8 @@ class Stream:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._outbox: SimpleQueue[Batch | bytes | None] = SimpleQueue()
+        self._outbox: SimpleQueue[Batch | bytes | weakref.ref[object] | None] = SimpleQueue()
+        self._owned: dict[weakref.ref[object], int] = {}
         self._unanswered: deque[Batch] = deque()
         self._requests_sent = 0
         self._lock = threading.Lock()  # Orders new batches against the end.
@@ -74,9 +79,14 @@ class Stream:
         return self._end_reason is not None
 
     def post(self, commands: bytes) -> None:
-        """Sends commands that have no reply. Safe in a finalizer."""
+        """Sends commands that have no reply."""
         if not self.ended:
             self._outbox.put(commands)
+
+    def free_with(self, owner: object, resource: int) -> None:
+        """Frees a tensor or a kernel once `owner` is dropped."""
+        # The callback runs no Python code, in which a Ctrl-C would be swallowed.
+        self._owned[weakref.ref(owner, self._outbox.put)] = resource
 
     def hang_up(self) -> None:
         """Ends the stream after what has been queued. Safe in a finalizer."""
@@ -89,37 +99,40 @@ class Stream:
                 if self.ended:
                     self._fail(batch)
                     return
-                self._unanswered.append(batch)
-                self._outbox.put(batch)
-            batch.done.wait()
+                try:
+                    self._unanswered.append(batch)
+                finally:  # An interrupt must not part the two.
+                    self._outbox.put(batch)
+            batch.done.get()
         except BaseException:
             self._cancel(batch)
             raise
 
     def _cancel(self, batch: Batch) -> None:
         batch.abandoned = True
-        reason: str | None = "it did not answer a cancellation"
+        deadline = time.monotonic() + _CANCEL_SECONDS
         try:
             # Repeated, since each call covers only the requests that have left by then.
-            for _ in range(int(_CANCEL_SECONDS / _CANCEL_INTERVAL)):
+            while self._unanswered and time.monotonic() < deadline:
                 request = pb.CancelRequest(session=self._name, requests=self._requests_sent)
                 self._channel.call("Cancel", request, pb.CancelResponse, _CANCEL_SECONDS)
-                if batch.done.wait(_CANCEL_INTERVAL) or not self._unanswered:
-                    reason = None
-                    break
-        except Error as error:
-            reason = str(error)
+                with contextlib.suppress(Empty):
+                    batch.done.get(timeout=_CANCEL_INTERVAL)
+        except Error:
+            pass
         finally:
-            if reason:
-                self._end(reason)
+            if self._unanswered:
+                self._end("the daemon did not answer a cancellation")
 
     def _drain(self) -> Iterator[bytes | None]:
         """Yields None whenever the outbox has run dry."""
         while (item := self._outbox.get()) is not None:
             if isinstance(item, Batch):
                 yield from _encode(item)
-            else:
+            elif isinstance(item, bytes):
                 yield item
+            else:
+                yield _commands.free([self._owned.pop(item)])
             del item  # It may hold the caller's arrays.
             if self._outbox.empty():
                 yield None
@@ -144,7 +157,8 @@ class Stream:
             raise UnavailableError("the daemon ended the session")
         except Exception as error:
             self._end(str(error))
-            greeting.put(error)
+            if not self._name:
+                greeting.put(error)
 
     def _deliver(self, reply: pb.Reply) -> None:
         batch = self._unanswered[0]
@@ -156,7 +170,7 @@ class Stream:
         else:
             if reply.done.HasField("error"):
                 batch.error = _launch_error(reply.done.error)
-            self._unanswered.popleft().done.set()
+            self._unanswered.popleft().done.put(None)
 
     def _end(self, reason: str) -> None:
         with self._lock:
@@ -169,7 +183,7 @@ class Stream:
         message = f"the session and its tensors were lost: {self._end_reason}"
         batch.error = LaunchError(message, LaunchErrorKind.DISCONNECTED, tensors_lost=True)
         batch.abandoned = True
-        batch.done.set()
+        batch.done.put(None)
 
 
 def _encode(batch: Batch) -> Iterator[bytes]:

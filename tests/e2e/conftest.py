@@ -1,0 +1,75 @@
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import scripts
+from processes import Daemon, alive, run_kiln, until
+
+
+@contextlib.contextmanager
+def short_directory():
+    """pytest's own directories are too long to hold a socket."""
+    with tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as path:
+        yield Path(path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment():
+    """Keeps every test away from the user's own daemon and cache."""
+    with short_directory() as directory, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_RUNTIME_DIR", str(directory))
+        patch.setenv("KILN_CACHE_DIR", str(directory / "cache"))
+        patch.delenv("KILN_ADDRESS", raising=False)
+        yield
+
+
+@pytest.fixture
+def home(monkeypatch):
+    """A runtime and a cache directory in which the user's daemon has yet to start."""
+    with short_directory() as directory:
+        monkeypatch.setenv("XDG_RUNTIME_DIR", str(directory))
+        monkeypatch.setenv("KILN_CACHE_DIR", str(directory / "cache"))
+        yield directory
+        if pid := json.loads(run_kiln("stop", "--json").stdout).get("pid"):
+            until(lambda: not alive(pid))
+
+
+@pytest.fixture
+def start_daemon():
+    """Starts daemons with empty caches."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags, **options):
+            daemon = Daemon(stack.enter_context(short_directory()), *flags, **options)
+            stack.callback(daemon.kill)
+            return daemon
+
+        yield start
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
+
+
+@pytest.fixture(scope="session")
+def shared_daemon(private_environment):
+    """For tests that neither harm the daemon nor count what it does."""
+    with short_directory() as directory:
+        daemon = Daemon(directory)
+        yield daemon
+        daemon.kill()
+
+
+@pytest.fixture
+def client(shared_daemon):
+    with shared_daemon.connect() as client:
+        yield client
+
+
+@pytest.fixture
+def basics(client):
+    return client.compile(scripts.BASICS)

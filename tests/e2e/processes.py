@@ -1,0 +1,123 @@
+"""Starts and watches the processes that the tests need."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from textwrap import dedent
+
+import kiln
+
+# Only a broken test waits this long.
+PATIENCE = 60
+
+
+def until(condition):
+    """Returns the first true value of `condition()`."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def _stat(pid):
+    """The fields of /proc/PID/stat after the name, or None once the process has gone."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def alive(pid):
+    return (stat := _stat(pid)) is not None and stat[0] != "Z"
+
+
+def cpu_seconds(pid):
+    stat = _stat(pid)
+    return (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") if stat else 0
+
+
+def children(parent, name=""):
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            stat = _stat(entry.name)
+            living_child = stat and int(stat[1]) == parent and stat[0] != "Z"
+            if living_child and name in (entry / "comm").read_text():
+                found.append(int(entry.name))
+    return found
+
+
+@contextlib.contextmanager
+def python(code, **environment):
+    """Runs code in a process of its own, after the usual imports."""
+    prelude = "import os, sys, kiln, scripts, numpy as np\n"
+    with subprocess.Popen(
+        [sys.executable, "-u", "-c", prelude + dedent(code)],
+        cwd=Path(__file__).parent,
+        env=os.environ | environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def output_of(process):
+    output, _ = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0
+    return output
+
+
+def run_kiln(*arguments, **options):
+    command = ["kiln", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
+
+
+class Daemon:
+    """A kilnd whose socket and cache are in `directory`."""
+
+    def __init__(self, directory, *flags, address=None):
+        self.address = address or f"unix:{directory}/kilnd.sock"
+        self.cache = directory / "cache"
+        self._flags = flags
+        self.start()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def start(self):
+        command = ["kilnd", "--listen", self.address, "--cache-dir", self.cache, *self._flags]
+        self._process = subprocess.Popen(command)
+        until(self._answers)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def connect(self):
+        return kiln.connect(self.address)
+
+    def status(self):
+        with self.connect() as client:
+            return client.status()
+
+    def spinning_executor(self):
+        """Waits for an executor to be well into a kernel."""
+        return until(
+            lambda: next((p for p in children(self.pid, "executor") if cpu_seconds(p) > 0.2), None)
+        )
+
+    def _answers(self):
+        assert self._process.poll() is None, "kilnd exited"
+        with contextlib.suppress(kiln.UnavailableError):
+            return self.status().pid == self.pid
