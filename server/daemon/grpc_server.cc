@@ -39,8 +39,9 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 template <typename Response>
 absl::Status Deliver(absl::StatusOr<Response> result, Response* response) {
-  if (result.ok()) *response = *std::move(result);
-  return result.status();
+  if (!result.ok()) return result.status();
+  *response = *std::move(result);
+  return absl::OkStatus();
 }
 
 auto Gone(const grpc::ServerContext* context) {

@@ -75,7 +75,7 @@ absl::Status ValuesToData(v1::HostTensor& tensor) {
 
 void DataToValues(v1::HostTensor& tensor) {
   WithNativeType(ParseType(tensor.dtype()).value_or(Type::kVoid), [&]<typename T>(T element) {
-    for (size_t at = 0; at + sizeof element <= tensor.data().size(); at += sizeof element) {
+    for (size_t at = 0; at + sizeof(T) <= tensor.data().size(); at += sizeof(T)) {
       std::memcpy(&element, &tensor.data()[at], sizeof element);
       if constexpr (std::is_integral_v<T>) {
         if (std::cmp_greater(element, kMostExact) || std::cmp_less(element, -kMostExact)) {
