@@ -101,7 +101,7 @@ void CopyFromColumnMajor(std::string_view data, Array& array) {
 
 absl::StatusOr<Array> ParseNpy(std::string_view file, std::optional<DType> untyped_as) {
   if (!absl::ConsumePrefix(&file, kMagic)) return absl::InvalidArgumentError("not a .npy file");
-  const absl::Status truncated = absl::InvalidArgumentError("truncated within its header");
+  absl::Status truncated = absl::InvalidArgumentError("truncated within its header");
   if (file.size() < 2) return truncated;
   const int version = static_cast<unsigned char>(file.front());
   if (version < 1 || version > 3) {

@@ -36,8 +36,7 @@ std::optional<std::vector<int64_t>> Sizes(const rapidjson::Value& entry, const c
 }
 
 absl::StatusOr<Array> ParseEntry(const rapidjson::Value& entry, std::string_view data) {
-  const absl::Status malformed =
-      absl::InvalidArgumentError("lacks a valid dtype, shape or data_offsets");
+  absl::Status malformed = absl::InvalidArgumentError("lacks a valid dtype, shape or data_offsets");
   if (!entry.IsObject() || !entry.HasMember("dtype") || !entry["dtype"].IsString()) {
     return malformed;
   }
@@ -80,7 +79,7 @@ absl::StatusOr<NamedArrays> ParseSafetensors(std::string_view file) {
   if (length > file.size()) return absl::InvalidArgumentError("truncated within its header");
 
   rapidjson::Document header;
-  header.Parse<rapidjson::kParseIterativeFlag>(file.data(), length);
+  header.Parse<rapidjson::kParseIterativeFlag>(std::string(file.substr(0, length)).c_str());
   if (header.HasParseError()) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the header is not JSON: ", rapidjson::GetParseError_En(header.GetParseError())));

@@ -1,6 +1,7 @@
 // The C++ client against the user's daemon, which each test starts afresh in a private directory.
 #include "client/cpp/client.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -48,8 +49,9 @@ std::string KindOf(const absl::Status& status) {
 }
 
 std::vector<int32_t> Integers(const Array& array) {
-  const auto* first = reinterpret_cast<const int32_t*>(array.bytes.data());
-  return {first, first + array.bytes.size() / sizeof(int32_t)};
+  std::vector<int32_t> integers(array.bytes.size() / sizeof(int32_t));
+  std::ranges::copy(array.bytes, std::as_writable_bytes(std::span(integers)).begin());
+  return integers;
 }
 
 // Short, since it holds a socket.

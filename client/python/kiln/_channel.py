@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from urllib.parse import quote
@@ -58,41 +59,60 @@ def _close(channel: grpc.Channel) -> None:
         channel.close()
 
 
+class _Line:
+    """One gRPC connection, made on first use and closed when dropped."""
+
+    def __init__(self, target: str) -> None:
+        channel = grpc.insecure_channel(target, _OPTIONS)
+        self.close = weakref.finalize(self, _close, channel)
+        self.session = channel.stream_stream(_SERVICE + "Session")
+        self.methods: dict[str, Callable[..., bytes]] = {
+            name: channel.unary_unary(_SERVICE + name, _registered_method=True)
+            for name in ("Compile", "Digest", "Open", "Show", "Cancel", "Status")
+        }
+
+
 class Channel:
-    """Calls to one address, from any thread. Failures are Kiln's errors."""
+    """Calls to one address, from any thread. Failures are Kiln's errors.
+
+    A Ctrl-C that lands inside grpcio can leave a connection's lock held. So sessions, which only
+    other threads drive, have a line of their own, and an interrupted call's line is replaced.
+    """
 
     def __init__(self, address: str) -> None:
         self.address = address
-        self._channel = grpc.insecure_channel(_grpc_target(address), _OPTIONS)
-        self._methods: dict[str, Callable[..., bytes]] = {
-            name: self._channel.unary_unary(_SERVICE + name, _registered_method=True)
-            for name in ("Compile", "Digest", "Open", "Show", "Cancel", "Status")
-        }
-        # gRPC does not close a channel that is dropped.
-        self._closer = weakref.finalize(self, _close, self._channel)
+        self._target = _grpc_target(address)
+        self._calls = _Line(self._target)
+        self._sessions = _Line(self._target)
 
     def call[R: Message](
         self, method: str, request: Message, response: type[R], timeout: float | None = None
     ) -> R:
+        line = self._calls
         try:
-            reply = self._methods[method](request.SerializeToString(), timeout)
+            reply = line.methods[method](request.SerializeToString(), timeout)
         except grpc.RpcError as error:
             raise self._translate(error) from None
-        except ValueError:  # Another thread closed the channel.
+        except ValueError:  # Another thread closed the line.
             raise UnavailableError(f"the connection to {self.address} is closed") from None
+        except BaseException:
+            self._calls = _Line(self._target)
+            threading.Thread(target=line.close, daemon=True).start()
+            raise
         return response.FromString(reply)
 
     def session(self, requests: Iterator[bytes]) -> Iterator[pb.SessionResponse]:
         """Streams both ways. A thread of gRPC's draws each request once the last has been sent."""
         try:
-            for reply in self._channel.stream_stream(_SERVICE + "Session")(requests):
+            for reply in self._sessions.session(requests):
                 yield pb.SessionResponse.FromString(reply)
         except grpc.RpcError as error:
             raise self._translate(error) from None
 
     def close(self) -> None:
         """Ends all calls in progress."""
-        self._closer()
+        self._sessions.close()
+        self._calls.close()
 
     def _translate(self, error: grpc.RpcError) -> Error:
         if error.code() in _UNREACHABLE:
