@@ -221,19 +221,23 @@ Polynomial IntegerFacts::Max(const Polynomial& a, const Polynomial& b) {
   return ProveNonNegative(b - a) ? b : MakeAtom(Op::kMax, a, b);
 }
 
-Polynomial IntegerFacts::WithoutRemainders(const Polynomial& value) {
+Polynomial IntegerFacts::WithoutRemainders(const Polynomial& value, int depth) {
+  constexpr size_t kMaxFactors = 4;
   Polynomial sum;
   for (const Term& term : value.terms()) {
     Polynomial product = term.coefficient;
     for (const Expr atom : term.factors) {
       const auto made = operations_.find(atom);
-      if (made == operations_.end() || made->second.op != Op::kFloorMod ||
-          term.factors.size() > 4) {
+      const bool divides = made != operations_.end() &&
+                           (made->second.op == Op::kFloorDiv || made->second.op == Op::kFloorMod);
+      if (!divides || depth == 0 || term.factors.size() > kMaxFactors) {
         product = product * Polynomial(atom);
         continue;
       }
-      const Operation& remainder = made->second;
-      product = product * (remainder.a - remainder.b * FloorDiv(remainder.a, remainder.b));
+      const auto& [op, dividend, divisor] = made->second;
+      const Polynomial a = WithoutRemainders(dividend, depth - 1);
+      const Polynomial quotient = FloorDiv(a, divisor);
+      product = product * (op == Op::kFloorDiv ? quotient : a - divisor * quotient);
     }
     sum = sum + product;
   }
@@ -241,12 +245,10 @@ Polynomial IntegerFacts::WithoutRemainders(const Polynomial& value) {
 }
 
 Polynomial IntegerFacts::Recombine(const Polynomial& value) {
-  Polynomial best = value, current = value;
-  for (int round = 0; round < 3 && CountAtoms(best) != 0; ++round) {
-    current = WithoutRemainders(current);
-    if (CountAtoms(current) < CountAtoms(best)) best = current;
-  }
-  return best;
+  constexpr int kDepth = 4;
+  if (CountAtoms(value) == 0) return value;
+  Polynomial expanded = WithoutRemainders(value, kDepth);
+  return CountAtoms(expanded) < CountAtoms(value) ? expanded : value;
 }
 
 }  // namespace kiln

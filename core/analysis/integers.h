@@ -61,7 +61,8 @@ class IntegerFacts {
                     int steps);
   bool IsBelow(const Polynomial& value, const Polynomial& limit);
   std::optional<Digits> SplitDigits(const Polynomial& a, int64_t divisor);
-  Polynomial WithoutRemainders(const Polynomial& value);
+  // Writes x % c as x - c * (x // c), down to `depth` divisions deep.
+  Polynomial WithoutRemainders(const Polynomial& value, int depth);
 
   Store& store_;
   NodeMap<Interval> symbol_bounds_;

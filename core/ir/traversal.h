@@ -33,7 +33,7 @@ Node Substitute(Node root, const NodeMap<Node>& replacements);
 Node Substitute(Node root, Node name, Node replacement);
 
 // A copy of `statement` with `value` for `var`, and new names for all that it binds.
-Stmt Instantiate(Stmt statement, Var var, Expr value);
+Stmt Instantiate(Stmt statement, Var var = {}, Expr value = {});
 
 // Whether the variable or buffer occurs in `root`.
 bool Mentions(Node root, Node name);

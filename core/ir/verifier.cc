@@ -103,6 +103,9 @@ class Verifier {
 
   void CheckBuffer(Buffer buffer) {
     RequireIntegers(buffer.children(), "a size");
+    // A buffer counts as one node of whatever mentions it.
+    Require(!is_input_ || buffer.tree_size() <= kMaxNodes, "the shape of '", buffer.name(),
+            "' exceeds the limit of ", kMaxNodes, " nodes");
     Require(buffer.shape().size() <= kMaxRank, "'", buffer.name(), "' exceeds the limit of ",
             kMaxRank, " dimensions");
     Require(buffer.strides().empty() || buffer.strides().size() == buffer.shape().size(), "'",

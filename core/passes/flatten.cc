@@ -7,7 +7,10 @@ namespace {
 
 class Flattener {
  public:
-  explicit Flattener(Function function) : store_(function.store()), simplifier_(function) {}
+  explicit Flattener(Function function)
+      : store_(function.store()),
+        simplifier_(function),
+        parameters_(function.parameters().begin(), function.parameters().end()) {}
 
   Node Flatten(Node node) {
     if (!node.Is<AnyStmt>() && !node.Is<Function>()) {
@@ -41,26 +44,36 @@ class Flattener {
     if (flat) return flat;
     Nodes extents, last;
     for (const Expr extent : buffer.shape()) {
-      extents.push_back(Max(Convert(kIndexType, extent), 0));
+      extents.push_back(simplifier_.SimplifyIndex(Max(Convert(kIndexType, extent), 0)));
       last.push_back(extents.back() - 1);
     }
     const bool is_dense = buffer.strides().empty() && !buffer.offset();
-    const Expr size = is_dense ? Product(store_, extents)
-                               : Max(simplifier_.Offset(buffer, last).ToExpr(store_) + 1, 0);
+    Expr size = simplifier_.SimplifyIndex(
+        is_dense ? Product(store_, extents)
+                 : Max(simplifier_.Offset(buffer, last).ToExpr(store_) + 1, 0));
+    if (!parameters_.contains(buffer)) size = Saturated(size, extents);
     return flat = buffer.With({.name = buffer.name(),
-                               .shape = {Normalized(size)},
+                               .shape = {size},
                                .scope = buffer.scope(),
                                .type = buffer.type()});
   }
 
-  // A constant size that has wrapped becomes one that no allocator grants.
-  Expr Normalized(Expr size) {
-    const Expr normal = simplifier_.SimplifyIndex(size);
-    return ConstantInt(normal).value_or(0) < 0 ? MakeInt(store_, Interval::kInfinity) : normal;
+  // An absurd shape must fail to be allocated, and not wrap to a small size.
+  Expr Saturated(Expr size, const Nodes& extents) {
+    Interval bounds = Interval::Of(1);
+    Nodes factors;
+    for (const Expr extent : extents) {
+      bounds = bounds * simplifier_.Bounds(extent);
+      factors.push_back(Convert(Type::kFloat64, extent));
+    }
+    if (bounds.IsFinite()) return size;
+    const Expr fits = Lt(Product(store_, factors), Interval::kInfinity);
+    return simplifier_.Simplify(Select(fits, size, MakeInt(store_, Interval::kInfinity)));
   }
 
   Store& store_;
   Simplifier simplifier_;
+  const NodeSet parameters_;
   NodeMap<Node> flat_buffers_;
 };
 

@@ -16,6 +16,9 @@ struct PassOptions {
   CheckedIndices checked = CheckedIndices::kData;
 };
 
+// Turns each mutable local that is set once, where it is declared, into a Let.
+Function PromoteLocals(Function function, const PassOptions& options);
+
 // Leaves no blocks or annotations, and only int64 loops that count from 0 in steps of 1.
 Function LowerBlocks(Function function, const PassOptions& options);
 

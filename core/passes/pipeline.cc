@@ -8,6 +8,7 @@ namespace kiln {
 namespace {
 
 constexpr Pass kCpuPasses[] = {
+    {"promote-locals", PromoteLocals},
     {"lower-blocks", LowerBlocks},
     // Before the schedule, so that a fault cites the access as it was written.
     {"check-bounds", CheckBounds},

@@ -13,9 +13,8 @@
 namespace kiln {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 // A strip of packed B, one register tile wide, stays in L1 while A streams past it.
-constexpr int64_t kStripBytes = 20 * 1024;
+constexpr int64_t kStripBytes = 16 << 10;
 constexpr int64_t kMinDepth = 192;
 constexpr int64_t kDepthUnroll = 4;
 constexpr int64_t kBlockRows[] = {24, 48, 72, 96, 144, 192, 264};
@@ -143,6 +142,7 @@ Tiling ChooseTiling(Planner& planner, const Contraction& c, const Axes& reduce, 
   double best_cost = 0;
   for (int64_t vectors = 1; vectors <= registers / 8 + 1; ++vectors) {
     // Beside the sums, registers hold one row of B and one element of A.
+
     const int64_t most_rows = std::min<int64_t>((registers - vectors - 1) / vectors, 12);
     const int64_t tile_columns = vectors * lanes;
     const Cut depth_cut(planner, reduce, std::max(kStripBytes / (tile_columns * bytes), kMinDepth),
@@ -152,10 +152,12 @@ Tiling ChooseTiling(Planner& planner, const Contraction& c, const Axes& reduce, 
       column_cuts.emplace_back(planner, c.columns, limit, tile_columns);
     for (int64_t tile_rows = most_rows; tile_rows >= std::max<int64_t>(most_rows / 2, 3);
          --tile_rows) {
-      // In cycles: two FMAs or two loads each, and never less than the latency of one FMA.
+      // In cycles, a step takes as long as its FMAs, its loads or one FMA's latency, and a bit
+      // more.
       const auto sums = static_cast<double>(tile_rows * vectors);
-      const double step = std::max({sums / 2, static_cast<double>(tile_rows + vectors) / 2, 4.0}) +
-                          0.04 * static_cast<double>(tile_rows + 2 * vectors) + 0.1;
+      const auto loads = static_cast<double>(tile_rows + vectors);
+      const double step =
+          std::max({sums / 2, loads / 1.5, 4.0}) + 0.1 * static_cast<double>(vectors + 2);
       for (const int64_t limit : kBlockRows) {
         const Cut rows(planner, c.rows, limit, tile_rows);
         for (const Cut& columns : column_cuts) {
@@ -193,10 +195,10 @@ class ContractionEmitter {
         n_(planner, contraction.columns, tiling.columns, false),
         // An empty sum still has to set C.
         k_(planner, stage.reduce, tiling.depth, true),
-        a_(Scratch("packed_a", RoundUp(m_.capacity, tile_rows_), k_.capacity)),
-        b_(Scratch("packed_b", k_.capacity, RoundUp(n_.capacity, tile_columns_))),
-        c_(Scratch("block_c", RoundUp(m_.capacity, tile_rows_),
-                   RoundUp(n_.capacity, tile_columns_))) {}
+        a_(planner.Scratch("packed_a", type_, RoundUp(m_.capacity, tile_rows_), k_.capacity)),
+        b_(planner.Scratch("packed_b", type_, k_.capacity, RoundUp(n_.capacity, tile_columns_))),
+        c_(planner.Scratch("block_c", type_, RoundUp(m_.capacity, tile_rows_),
+                           RoundUp(n_.capacity, tile_columns_))) {}
 
   Stmt Emit(Threads threads) {
     const Stmt step = MakeSeq(
@@ -211,13 +213,6 @@ class ContractionEmitter {
   }
 
  private:
-  // Rows are an odd number of cache lines apart, so that a column spreads over all cache sets.
-  Buffer Scratch(std::string_view name, int64_t rows, int64_t columns) {
-    const int64_t line = kCacheLine / Bytes(type_);
-    return MakeBuffer(p_.store(), name, type_,
-                      {p_.Int(rows), p_.Int((CeilDiv(columns, line) | 1) * line)}, "local");
-  }
-
   // A pointwise stage over the points of two boxes.
   Stmt Copy(const Box& outer, const Box& inner, std::vector<Output> outputs) {
     Stage copy = {.spatial = outer.inner, .outputs = std::move(outputs)};

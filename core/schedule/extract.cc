@@ -21,34 +21,42 @@ class Extractor {
   std::optional<Stage> Extract(Stmt nest) {
     if (nest.depth() > kMaxDepth) return std::nullopt;
     body_ = StatementsOf(PeelLoops(nest));
-    // `C[i] = 0` and then a loop that adds to it.
-    const size_t loops_around_init = loops_.size();
-    if (body_.size() > 1 && body_.back().Is<For>()) {
-      init_.assign(body_.begin(), body_.end() - 1);
-      body_ = StatementsOf(PeelLoops(body_.back()));
+    // As people write a reduction: `sum = 0`, a loop that adds to it, and then `C[i] = sum`.
+    const Axes outer = loops_;
+    const auto inner = std::ranges::find_if(body_, &Node::Is<For>);
+    const bool is_imperfect = inner != body_.end();
+    if (is_imperfect) {
+      before_.assign(body_.begin(), inner);
+      after_.assign(inner + 1, body_.end());
+      body_ = StatementsOf(PeelLoops(*inner));
     }
     if (loops_.size() > kMaxLoops || !FindOutputs(nest) || !ClassifyLoops()) return std::nullopt;
-    if (!init_.empty()) {
-      if (!std::ranges::all_of(init_, &Node::Is<Assign>)) return std::nullopt;
-      const Axes outer(loops_.begin(), loops_.begin() + static_cast<ptrdiff_t>(loops_around_init));
-      const bool nests_rightly = stage_.spatial.size() == outer.size() &&
-                                 std::ranges::all_of(outer, [&](auto& a) { return IsSpatial(a); });
-      if (!nests_rightly) return std::nullopt;
-    } else if (!stage_.IsPointwise() && body_[0].Is<If>()) {
+    if (is_imperfect) {
+      const auto is_spatial = [&](const Axis& axis) { return IsSpatial(axis); };
+      if (stage_.spatial.size() != outer.size() || !std::ranges::all_of(outer, is_spatial) ||
+          std::ranges::any_of(stage_.reduce, [&](const Axis& a) { return UsesLet(a.extent); })) {
+        return std::nullopt;
+      }
+    } else if (!stage_.IsPointwise() && !body_.empty() && body_[0].Is<If>()) {
       const If first_step = body_[0];
       if (first_step.else_body() || !IsFirstStep(first_step.condition())) return std::nullopt;
-      init_ = StatementsOf(first_step.then_body());
+      before_ = StatementsOf(first_step.then_body());
       init_needs_a_step_ = true;
       body_.erase(body_.begin());
     }
-    if (!Run(init_)) return std::nullopt;
-    if (!stage_.IsPointwise()) StartAccumulators();
+    if (!Run(before_)) return std::nullopt;
+    const std::vector<Output*> summed = StartAccumulators();
     if (!Run(body_)) return std::nullopt;
-    for (size_t i = 0; i < stage_.accumulators.size(); ++i) {
+    for (size_t i = 0; i < summed.size(); ++i) {
       Accumulator& accumulator = stage_.accumulators[i];
-      accumulator.next = std::exchange(stage_.outputs[i].value, accumulator.var);
+      accumulator.next = std::exchange(summed[i]->value, accumulator.var);
     }
-    if (stage_.Expressions().depth() > kMaxDepth) return std::nullopt;
+    if (!Run(after_)) return std::nullopt;
+    const auto outlives_nest = [&](const Output& local) { return stage_.Reads(local.buffer); };
+    if (stage_.Expressions().depth() > kMaxDepth || std::ranges::any_of(locals_, outlives_nest) ||
+        stage_.IsPointwise() != stage_.accumulators.empty()) {
+      return std::nullopt;
+    }
     return stage_;
   }
 
@@ -63,32 +71,43 @@ class Extractor {
   }
 
   Output* OutputTo(Buffer buffer) {
-    const auto found = std::ranges::find(stage_.outputs, buffer, &Output::buffer);
-    return found == stage_.outputs.end() ? nullptr : &*found;
+    for (std::vector<Output>* outputs : {&stage_.outputs, &locals_}) {
+      const auto found = std::ranges::find(*outputs, buffer, &Output::buffer);
+      if (found != outputs->end()) return &*found;
+    }
+    return nullptr;
   }
 
   bool FindOutputs(Stmt nest) {
+    NodeSet allocated;
+    for (const Allocate allocate : Collect<Allocate>(nest)) allocated.insert(allocate.buffer());
+    for (const Let let : Collect<Let>(nest)) let_variables_.insert(let.var());
     for (const Assign assign : Collect<Assign>(nest)) {
       const Expr element = MakeLoad(assign.buffer(), assign.fields().indices);
       if (const Output* known = OutputTo(assign.buffer())) {
         if (known->Element() != element) return false;
-      } else {
-        if (stage_.outputs.size() == kMaxOutputs) return false;
-        stage_.outputs.push_back({assign.buffer(), assign.fields().indices, element});
+        continue;
       }
+      const bool is_local = allocated.erase(assign.buffer()) != 0;
+      if (is_local && !std::ranges::all_of(assign.indices(), &Node::Is<Constant>)) return false;
+      if (stage_.outputs.size() + locals_.size() == kMaxOutputs) return false;
+      (is_local ? locals_ : stage_.outputs)
+          .push_back({assign.buffer(), assign.fields().indices, element});
     }
-    return !stage_.outputs.empty();
+    return !stage_.outputs.empty() && allocated.empty();
+  }
+
+  // A variable that the nest binds to loaded data could be anything.
+  bool UsesLet(Expr expr) const {
+    return std::ranges::any_of(Collect<Var>(expr),
+                               [&](Var var) { return let_variables_.contains(var); });
   }
 
   bool IsSpatial(const Axis& axis) const { return Mentions(stage_.outputs[0].Element(), axis.var); }
 
   // Whether the index tells the values of all loops in it, as a number tells its digits.
   bool IsMixedRadix(Expr index) {
-    // A variable that the nest binds to loaded data could be anything.
-    for (const Stmt statement : body_) {
-      if (statement.Is<Let>() && Mentions(index, Let(statement).var())) return false;
-    }
-    if (index.has_load()) return false;
+    if (index.has_load() || UsesLet(index)) return false;
     std::vector<std::pair<int64_t, int64_t>> digits;
     const Polynomial form = simplifier_.Index(index);
     for (const Axis& loop : loops_) {
@@ -171,36 +190,53 @@ class Extractor {
         lets_[let.var()] = value;
       } else if (const Assign assign = statement.As<Assign>()) {
         OutputTo(assign.buffer())->value = evaluate(assign.value());
-      } else {
+      } else if (!statement.Is<Allocate>()) {
         return false;
       }
     }
     return sound;
   }
 
-  void StartAccumulators() {
+  // One for each element that the reduce loops carry from step to step.
+  std::vector<Output*> StartAccumulators() {
+    if (stage_.IsPointwise()) return {};
     NodeMap<Node> first_step;
     Expr has_step = MakeBool(store_, true);
     for (const Axis& axis : stage_.reduce) {
       first_step[axis.var] = MakeInt(store_, 0);
       has_step = Apply(Op::kAnd, {has_step, Gt(axis.extent, 0)});
     }
-    for (Output& output : stage_.outputs) {
-      Expr init = Substitute(output.value, first_step);
-      // An empty reduction never reaches its init, and so leaves its output as it was.
-      if (init_needs_a_step_ && (!unwritten_.contains(output.buffer) || init.has_load())) {
-        init = simplifier_.Simplify(Select(has_step, init, output.Element()));
+    std::vector<Output*> summed;
+    NodeSet seen;
+    // An init's stores happen once, so they too are carried.
+    for (const Nodes& statements : {body_, init_needs_a_step_ ? before_ : Nodes()}) {
+      for (const Stmt statement : statements) {
+        if (statement.Is<Allocate>()) seen.insert(Allocate(statement).buffer());
+        if (!statement.Is<Assign>() || !seen.insert(Assign(statement).buffer()).second) continue;
+        summed.push_back(OutputTo(Assign(statement).buffer()));
       }
-      output.value = MakeVar(store_, "sum", output.buffer.type());
-      stage_.accumulators.push_back({.var = output.value, .init = init});
     }
+    for (Output* output : summed) {
+      Expr init = Substitute(output->value, first_step);
+      // An empty reduction never reaches its init, and so leaves its output as it was.
+      if (init_needs_a_step_ && (!unwritten_.contains(output->buffer) || init.has_load())) {
+        init = simplifier_.Simplify(Select(has_step, init, output->Element()));
+      }
+      output->value = MakeVar(store_, "sum", output->buffer.type());
+      stage_.accumulators.push_back({.var = output->value, .init = init});
+    }
+    return summed;
   }
 
   Store& store_;
   Simplifier& simplifier_;
   const NodeSet& unwritten_;
   Axes loops_;
-  Nodes init_, body_;
+  // What runs before the reduce loops, in them, and after them.
+  Nodes before_, body_, after_;
+  // Elements of buffers that the nest allocates.
+  std::vector<Output> locals_;
+  NodeSet let_variables_;
   bool init_needs_a_step_ = false;
   NodeMap<Expr> lets_;
   Stage stage_;

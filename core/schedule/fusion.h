@@ -25,6 +25,10 @@ using Steps = std::vector<Step>;
 // reader of a reduction its epilogue. Drops what nothing reads.
 void FuseStages(Planner& planner, Steps& steps, const NodeSet& temporaries);
 
+// Where a stage repeats something costly along an axis, as a rotary embedding does its sines for
+// each head, a new stage before it makes a table of that.
+void TabulateRepeatedWork(Planner& planner, Steps& steps);
+
 // Gives every step its loops. Neighbours that work row by row share their outer loops, so that
 // what passes between them is one row, in the cache.
 Nodes EmitSteps(Planner& planner, const Steps& steps, const NodeSet& temporaries, Threads threads);

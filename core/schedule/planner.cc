@@ -9,6 +9,7 @@
 namespace kiln {
 namespace {
 
+constexpr int64_t kCacheLine = 64;
 // What a symbolic extent is taken for.
 constexpr int64_t kTypicalExtent = 256;
 // Loops are joined into a parallel one until it has this many steps, enough for any machine.
@@ -123,8 +124,10 @@ bool Planner::SplitDividedAxis(Stage& stage, Axes& axes) {
     const auto axis = std::ranges::find(axes, call.args()[0], &Axis::var);
     const int64_t divisor = ConstantInt(call.args()[1]).value_or(0);
     if (axis == axes.end() || divisor < 2 || Index(FloorMod(axis->extent, divisor)) != 0) continue;
-    // Vectors along the innermost axis take such a divisor in their stride.
-    if (axis + 1 == axes.end() && (divisor % lanes == 0 || lanes % divisor == 0)) continue;
+    // Vectors take such a divisor in their stride, and would be cut short by a split. An outer axis
+    // of a reduction is split anyway, since its digits may play different roles in a contraction.
+    const bool suits_vectors = divisor % lanes == 0 || lanes % divisor == 0;
+    if (suits_vectors && (stage.IsPointwise() || axis + 1 == axes.end())) continue;
     const Var var = axis->var;
     const Axis outer = NewAxis(var.name(), FloorDiv(axis->extent, divisor));
     const Axis inner = NewAxis(var.name(), Int(divisor));
@@ -178,6 +181,12 @@ void Planner::NormalizeAxes(Stage& stage) {
     while (JoinNeighbours(stage, *axes)) {
     }
   }
+}
+
+Buffer Planner::Scratch(std::string_view name, Type type, int64_t rows, int64_t columns) {
+  const int64_t line = kCacheLine / Bytes(type);
+  return MakeBuffer(store(), name, type, {Int(rows), Int((CeilDiv(columns, line) | 1) * line)},
+                    "local");
 }
 
 Stmt Planner::Nest(const Axes& axes, Stmt body, Threads threads) {

@@ -41,6 +41,10 @@ class Planner : public Simplifier {
   // joins neighbours that every access crosses as if they were one.
   void NormalizeAxes(Stage& stage);
 
+  // A matrix whose rows are an odd number of cache lines apart, so that a column of it spreads over
+  // all sets of a cache.
+  Buffer Scratch(std::string_view name, Type type, int64_t rows, int64_t columns);
+
   // Loops over `axes` around `body`. With many threads, the outer ones form one parallel loop.
   Stmt Nest(const Axes& axes, Stmt body, Threads threads = Threads::kOne);
   // `body` for each step in [0, extent), in a loop of the given kind.

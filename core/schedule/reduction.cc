@@ -13,7 +13,7 @@ constexpr int64_t kChains = 8;
 // Rows that are read side by side. Several streams draw more from memory than one.
 constexpr int64_t kStreams = 4;
 // Elements of a strip of accumulators in memory: its rows are long runs, and it stays in L1.
-constexpr int64_t kStrip = 2048;
+constexpr int64_t kStrip = 4096;
 // A reduction with fewer tasks than this, and this much work, is cut into parts for threads.
 constexpr double kFewTasks = 4;
 constexpr double kWorkWorthCutting = 65536;
@@ -102,7 +102,7 @@ class ReductionEmitter {
   int64_t SpatialTile() {
     const int64_t extent = p_.Estimate(axis_.extent);
     if (!axis_.extent.Is<Constant>())
-      return ReadsLongRows() ? kStrip / 4 : lanes_ * std::min<int64_t>(chains_, 4);
+      return ReadsLongRows() ? kStrip / 8 : lanes_ * std::min<int64_t>(chains_, 4);
     if (!ReadsLongRows()) return lanes_ * chains_;
     int64_t strips = CeilDiv(extent, kStrip);
     if (strips > 1) strips = RoundUp(strips, 2);
@@ -139,7 +139,7 @@ class ReductionEmitter {
       statements.push_back(
           ReduceLoops(advance(innermost.var, 1), CeilDiv(*ConstantInt(count), lanes_)));
     } else {
-      const int64_t jam = ReadsLongRows() ? kStreams : 1;
+      const int64_t jam = ReadsLongRows() ? chains_ : 1;
       const Expr groups = FloorDiv(innermost.extent, jam);
       const Stmt rows =
           MakeSeq(p_.store(), {p_.Loop("k", groups, [&](Expr k) { return advance(k * jam, jam); }),

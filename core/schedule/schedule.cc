@@ -40,6 +40,7 @@ class Scheduler {
     Nodes statements;
     if (steps.size() <= kMaxFusedSteps) {
       FuseStages(planner_, steps, temporaries);
+      TabulateRepeatedWork(planner_, steps);
       statements = EmitSteps(planner_, steps, temporaries, Threads::kMany);
     } else {
       for (const Step& step : steps) {
@@ -102,7 +103,7 @@ Function ScheduleLoops(Function function, const PassOptions& options) {
   // Reordering is sound only for tensors that are apart, so the loops as written stay for the rest.
   const Expr overlap =
       Call::Make(function.store(), {.op = Op::kTensorsOverlap, .type = Type::kBool});
-  return WithBody(function, MakeIf(overlap, Instantiate(function.body(), {}, {}), scheduled));
+  return WithBody(function, MakeIf(overlap, Instantiate(function.body()), scheduled));
 }
 
 }  // namespace kiln

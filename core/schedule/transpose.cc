@@ -1,5 +1,6 @@
-// A pointwise stage whose input runs across its output. The input is read in square tiles along its
-// own fast axis, turned in registers, and written along the output's.
+// A pointwise stage whose input runs across its output. A block of the input is read along its own
+// fast axis and turned, a square tile at a time, into a buffer; the stage then reads the buffer.
+// Either side thus sweeps whole cache lines, even if its rows are a power of two apart.
 #include <algorithm>
 
 #include "core/schedule/templates.h"
@@ -7,8 +8,10 @@
 namespace kiln {
 namespace {
 
-// Tiles in a block's side: a block uses whole cache lines on both sides before it moves on.
-constexpr int64_t kBlockTiles = 8;
+// A block's length along the input's fast axis, and along the output's. Memory minds short runs
+// more when it is read than when it is written.
+constexpr int64_t kBlockAcross = 512;
+constexpr int64_t kBlockAlong = 64;
 
 int64_t TileSide(Planner& planner, const Stage& stage) {
   return std::min<int64_t>(planner.Lanes(stage), 8);
@@ -72,15 +75,60 @@ Buffer Turn(Planner& planner, int64_t side, absl::FunctionRef<Expr(Expr row, Exp
   return tile;
 }
 
+// One block's stretch of an axis.
+struct Span {
+  Span(Planner& planner, const Axis& axis, int64_t length)
+      : var(axis.var),
+        capacity(std::min(length, planner.Bounds(axis.extent).high)),
+        block(planner.NewAxis("block", CeilDiv(axis.extent, length))),
+        first(block.var * length),
+        size(planner.SimplifyIndex(Min(planner.Int(length), axis.extent - first))) {}
+
+  Var var;
+  int64_t capacity;
+  Axis block;
+  Expr first, size;
+};
+
+// turned[c, i] = part, at step c of `cross` and i of `inner`.
+Stmt TurnBlock(Planner& planner, int64_t side, Expr part, const Span& cross, const Span& inner,
+               Buffer turned) {
+  const auto at = [&](Expr c, Expr i) {
+    return Substitute(part, {{cross.var, cross.first + c}, {inner.var, inner.first + i}});
+  };
+  // At a ragged edge, the last tile overlaps the one before.
+  const auto over_tiles = [&](const Span& span, absl::FunctionRef<Stmt(Expr)> body) {
+    const bool is_ragged = planner.Index(FloorMod(span.size, side)) != 0;
+    return planner.Loop("tile", CeilDiv(span.size, side), [&](Expr tile) {
+      return body(is_ragged ? Min(tile * side, span.size - side) : tile * side);
+    });
+  };
+  const Stmt tiled = over_tiles(inner, [&](Expr i) {
+    return over_tiles(cross, [&](Expr c) {
+      Nodes statements;
+      const Buffer tile = Turn(
+          planner, side, [&](Expr row, Expr column) { return at(c + column, i + row); },
+          statements);
+      statements.push_back(planner.Unrolled(side, [&](Expr row) {
+        return planner.Vectorized(planner.Int(side), side, [&](Expr column) {
+          return MakeAssign(turned, {c + row, i + column}, MakeLoad(tile, {row, column}));
+        });
+      }));
+      return MakeSeq(planner.store(), statements);
+    });
+  });
+  const Stmt plain = planner.Loop("i", inner.size, [&](Expr i) {
+    return planner.Loop("c", cross.size,
+                        [&](Expr c) { return MakeAssign(turned, {c, i}, at(c, i)); });
+  });
+  return MakeIf(Ge(Min(cross.size, inner.size), side), tiled, plain);
+}
+
 }  // namespace
 
 Axis FindCrossAxis(Planner& planner, const Stage& stage) {
   const int64_t side = TileSide(planner, stage);
-  // Tiles overlap at a ragged edge, so computing an element twice must be harmless.
-  const bool is_in_place = std::ranges::any_of(
-      stage.outputs, [&](const Output& output) { return stage.Reads(output.buffer); });
-  if (is_in_place || side < 4 || stage.spatial.empty() ||
-      planner.Estimate(stage.spatial.back().extent) < side) {
+  if (side < 4 || stage.spatial.empty() || planner.Estimate(stage.spatial.back().extent) < side) {
     return {};
   }
   for (size_t i = stage.spatial.size() - 1; i-- > 0;) {
@@ -92,52 +140,29 @@ Axis FindCrossAxis(Planner& planner, const Stage& stage) {
   return {};
 }
 
-Stmt EmitTransposing(Planner& planner, const Stage& stage, const Axis& cross, Threads threads) {
-  const int64_t side = TileSide(planner, stage);
-  const Axis& inner = stage.spatial.back();
-  const Nodes parts = PartsToTurn(planner, stage, cross);
-
-  const auto tile = [&](Expr first_cross, Expr first_inner) {
-    Nodes statements;
-    std::vector<Buffer> turned;
-    for (const Expr part : parts) {
-      const auto at = [&](Expr row, Expr column) {
-        return Substitute(part,
-                          {{inner.var, first_inner + row}, {cross.var, first_cross + column}});
-      };
-      turned.push_back(Turn(planner, side, at, statements));
-    }
-    statements.push_back(planner.Unrolled(side, [&](Expr row) {
-      return planner.Vectorized(planner.Int(side), side, [&](Expr column) {
-        NodeMap<Node> point = {{cross.var, first_cross + row}, {inner.var, first_inner + column}};
-        for (size_t i = 0; i < parts.size(); ++i)
-          point[parts[i]] = MakeLoad(turned[i], {row, column});
-        return planner.StoreAll(stage.outputs, point);
-      });
-    }));
-    return MakeSeq(planner.store(), statements);
-  };
-
+Stmt EmitTransposing(Planner& planner, const Stage& stage, const Axis& cross_axis,
+                     Threads threads) {
+  const Span cross(planner, cross_axis, kBlockAcross);
+  const Span inner(planner, stage.spatial.back(), kBlockAlong);
+  Nodes statements;
+  std::vector<std::pair<Expr, Buffer>> turned;
+  for (const Expr part : PartsToTurn(planner, stage, cross_axis)) {
+    const Buffer buffer = planner.Scratch("turned", part.type(), cross.capacity, inner.capacity);
+    turned.emplace_back(part, buffer);
+    statements.push_back(MakeAllocate(buffer));
+    statements.push_back(TurnBlock(planner, TileSide(planner, stage), part, cross, inner, buffer));
+  }
+  statements.push_back(planner.Loop("row", cross.size, [&](Expr c) {
+    return planner.Vectorized(inner.size, planner.Lanes(stage), [&](Expr i) {
+      NodeMap<Node> point = {{cross.var, cross.first + c}, {inner.var, inner.first + i}};
+      for (const auto& [part, buffer] : turned) point[part] = MakeLoad(buffer, {c, i});
+      return planner.StoreAll(stage.outputs, point);
+    });
+  }));
   Axes outer = Without(Without(stage.spatial, cross.var), inner.var);
-  // Splits off a loop over blocks, and gives a loop over the tiles of one with a tile's start.
-  const auto tiles_of = [&](const Axis& axis) {
-    const Expr tiles = CeilDiv(axis.extent, side);
-    outer.push_back(planner.NewAxis("block", CeilDiv(tiles, kBlockTiles)));
-    const Expr first = outer.back().var * kBlockTiles;
-    const Axis step = planner.NewAxis("tile", Min(planner.Int(kBlockTiles), tiles - first));
-    const Expr start = (first + step.var) * side;
-    const bool is_ragged = planner.Index(FloorMod(axis.extent, side)) != 0;
-    return std::pair(step, is_ragged ? Min(start, axis.extent - side) : start);
-  };
-  const auto [cross_tile, first_cross] = tiles_of(cross);
-  const auto [inner_tile, first_inner] = tiles_of(inner);
-  const Stmt tiled = planner.Nest(
-      outer, planner.Nest({cross_tile, inner_tile}, tile(first_cross, first_inner)), threads);
 
-  const Expr fits =
-      planner.Simplify(Apply(Op::kAnd, {Ge(cross.extent, side), Ge(inner.extent, side)}));
-  if (ConstantInt(fits) == 1) return tiled;
-  return MakeIf(fits, tiled, planner.Nest(stage.spatial, planner.StoreAll(stage.outputs), threads));
+  outer.insert(outer.end(), {cross.block, inner.block});
+  return planner.Nest(outer, MakeSeq(planner.store(), statements), threads);
 }
 
 }  // namespace kiln

@@ -86,21 +86,27 @@ absl::StatusOr<CpuTarget> DescribeCpu(std::string_view name) {
         "unknown CPU '", name, "'; try x86-64-v2, x86-64-v3, x86-64-v4, or a name such as znver3"));
   }
   CpuTarget target = {.name = std::string(name)};
-  llvm::SmallVector<llvm::StringRef> features;
-  llvm::X86::getFeaturesForCPU(name, features);
-  for (const llvm::StringRef feature : features) {
+  llvm::SmallVector<llvm::StringRef> listed;
+  llvm::X86::getFeaturesForCPU(name, listed);
+  llvm::StringMap<bool> features;
+  for (const llvm::StringRef feature : listed) {
+    features[feature] = true;
+    llvm::X86::updateImpliedFeatures(feature, true, features);
+  }
+  for (const llvm::StringRef feature : features.keys()) {
     if (IsGeneratedFeature(feature)) target.features.push_back(feature.str());
   }
-  if (llvm::is_contained(features, "avx")) {
+  std::ranges::sort(target.features);
+  if (features.contains("avx")) {
     target.vector_bytes = 32;
     target.min_masked_bytes = 4;
   }
-  if (llvm::is_contained(features, "avx512bw")) {
+  if (features.contains("avx512bw")) {
     target.vector_bytes = 64;
     target.vector_registers = 32;
     target.min_masked_bytes = 1;
   }
-  target.converts_float16 = llvm::is_contained(features, "f16c");
+  target.converts_float16 = features.contains("f16c");
   return target;
 }
 

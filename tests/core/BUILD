@@ -1,0 +1,19 @@
+cc_test(
+    name = "core_test",
+    size = "medium",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    deps = [
+        "//core:compiler",
+        "//core/analysis",
+        "//core/codegen/cpu",
+        "//core/formats",
+        "//core/formats:printer",
+        "//core/interpreter",
+        "//core/passes",
+        "//server/executor:linker",
+        "@deps//:gtest",
+    ],
+)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace kiln::test {
+
+struct RandomKernel {
+  std::string script;
+  std::map<std::string, int64_t> symbols;
+};
+
+// A chain of maps, reductions, contractions, windows, paddings, reshapes and gathers, of which no
+// stage has more than about `max_points` steps.
+RandomKernel MakeRandomKernel(uint32_t seed, int64_t max_points);
+
+}  // namespace kiln::test

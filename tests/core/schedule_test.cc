@@ -1,0 +1,152 @@
+// That common kernels get the code that makes them fast. tests/bench measures how fast.
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "absl/strings/substitute.h"
+#include "core/compiler.h"
+#include "tests/core/harness.h"
+
+namespace kiln::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+std::string Shown(const std::string& script, std::string_view stage,
+                  std::string_view target = "cpu:x86-64-v3") {
+  return *Show(DigestSource(script).functions(0), target, {}, stage);
+}
+
+// relu(A @ B + bias), through two temporaries.
+std::string Dense(int rows, int columns, int depth) {
+  return Script(absl::Substitute("A: T.Buffer(($0, $2)), B: T.Buffer(($2, $1)), bias: "
+                                 "T.Buffer(($1,)), C: T.Buffer(($0, $1))",
+                                 rows, columns, depth),
+                absl::Substitute(R"(product = T.alloc_buffer(($0, $1))
+shifted = T.alloc_buffer(($0, $1))
+for i, j in T.grid($0, $1):
+  product[i, j] = 0.0
+  for k in range($2):
+    product[i, j] += A[i, k] * B[k, j]
+for i, j in T.grid($0, $1):
+  shifted[i, j] = product[i, j] + bias[j]
+for i, j in T.grid($0, $1):
+  C[i, j] = T.max(shifted[i, j], 0.0))",
+                                 rows, columns, depth));
+}
+
+TEST(Schedule, AContractionIsPackedAndTakesItsEpilogue) {
+  EXPECT_THAT(Shown(Dense(500, 700, 900), "lowered"),
+              AllOf(HasSubstr("packed_b"), HasSubstr("T.parallel"), Not(HasSubstr("product")),
+                    Not(HasSubstr("shifted"))));
+  EXPECT_TRUE(Kernel(Dense(13, 35, 9)).AgreesEverywhere());
+  const Kernel large(Dense(301, 531, 403));
+  EXPECT_TRUE(large.CompilesTo(large.RunCompiled({HostTarget(), false})));
+}
+
+TEST(Schedule, VectorsAndTilesComeFromTheTarget) {
+  const std::string script = Dense(512, 512, 512);
+  EXPECT_THAT(Shown(script, "asm"),
+              AllOf(ContainsRegex("vfmadd...ps.*ymm"), Not(HasSubstr("zmm"))));
+  EXPECT_THAT(Shown(script, "asm", "cpu:x86-64-v4"), ContainsRegex("vfmadd...ps.*zmm2[0-9]"));
+  for (const char* target : {"cpu:x86-64-v3", "cpu:x86-64-v4"}) {
+    EXPECT_THAT(Shown(script, "asm", target), Not(ContainsRegex("vfmadd[^\n]*%r[sb]p")))
+        << "sums spill";
+  }
+}
+
+TEST(Schedule, SeesThroughLocals) {
+  const std::string script =
+      Script("A: T.Buffer((20, 30)), B: T.Buffer((30, 40)), C: T.Buffer((800,))", R"(depth = 30
+for i, j in T.grid(20, 40):
+  place = i * 40 + j
+  total = 0.0
+  for k in range(depth):
+    a = A[i, k]
+    total += a * B[k, j]
+  total = total * 2.0
+  C[place] = total + C[place])");
+  EXPECT_THAT(Shown(script, "lowered"), HasSubstr("packed_b"));
+  EXPECT_TRUE(Kernel(script).AgreesEverywhere());
+}
+
+TEST(Schedule, CostlyWorkThatRepeatsIsTabulated) {
+  const std::string script =
+      Script("A: T.Buffer((8, n, 16)), at: T.Buffer((n,)), B: T.Buffer((8, n, 16))",
+             "for h, i, d in T.grid(8, n, 16):\n  B[h, i, d] = A[h, i, d] * T.cos(at[i] / "
+             "T.pow(100.0, T.Cast('float32', d) / 16.0))");
+  EXPECT_THAT(Shown(script, "lowered"), HasSubstr("table"));
+  EXPECT_TRUE(Kernel(script, {{"n", 5}}).AgreesEverywhere(1e-6));
+}
+
+TEST(Schedule, SmallWorkGetsNoThreads) {
+  EXPECT_THAT(Shown(Dense(8, 8, 8), "lowered"), Not(HasSubstr("T.parallel")));
+}
+
+TEST(Schedule, SoftmaxRunsRowByRowWithoutLibraryCalls) {
+  const std::string script =
+      Script("A: T.Buffer((n, 100)), B: T.Buffer((n, 100))", R"(top = T.alloc_buffer((n,))
+powers = T.alloc_buffer((n, 100))
+total = T.alloc_buffer((n,))
+for i in range(n):
+  top[i] = -1e30
+  for k in range(100):
+    top[i] = T.max(top[i], A[i, k])
+for i, j in T.grid(n, 100):
+  powers[i, j] = T.exp(A[i, j] - top[i])
+for i in range(n):
+  total[i] = 0.0
+  for k in range(100):
+    total[i] += powers[i, k]
+for i, j in T.grid(n, 100):
+  B[i, j] = powers[i, j] / total[i])");
+  EXPECT_THAT(Shown(script, "lowered"), ContainsRegex(R"(powers = [^\n]*\(T.int64\(100\),\))"));
+  EXPECT_THAT(Shown(script, "asm"), AllOf(ContainsRegex("vmaxps.*ymm"), Not(HasSubstr("expf"))));
+  EXPECT_TRUE(Kernel(script, {{"n", 11}}).AgreesEverywhere(1e-6));
+}
+
+TEST(Schedule, ATransposeMovesWholeVectors) {
+  const std::string script = Script("A: T.Buffer((100, 75)), B: T.Buffer((75, 100))",
+                                    "for i, j in T.grid(75, 100):\n  B[i, j] = A[j, i]");
+  EXPECT_THAT(Shown(script, "asm"),
+              AllOf(HasSubstr("ymm"), Not(HasSubstr("vmovss\t%xmm")), Not(HasSubstr("vinsertps"))));
+  EXPECT_TRUE(Kernel(script).AgreesEverywhere());
+}
+
+TEST(Schedule, ALongSumIsSharedAmongThreads) {
+  const std::string script =
+      Script("A: T.Buffer((n,)), B: T.Buffer(())", "for k in range(n):\n  B[()] += A[k]");
+  EXPECT_THAT(Shown(script, "lowered"), HasSubstr("T.parallel"));
+  for (const int n : {0, 1, 127, 5003})
+    EXPECT_TRUE(Kernel(script, {{"n", n}}).AgreesEverywhere()) << n;
+}
+
+TEST(Compiler, ConcurrentCompilesGiveTheSameBytes) {
+  const std::string ir = DigestSource(Dense(100, 90, 80)).functions(0).ir();
+  std::vector<std::string> objects(4);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(objects.size());
+    for (std::string& object : objects) {
+      threads.emplace_back([&] { object = Compile(ir, "cpu:x86-64-v3", {})->cpu_object(); });
+    }
+  }
+  EXPECT_THAT(objects, testing::Each(AllOf(Not(testing::IsEmpty()), objects[0])));
+}
+
+TEST(Compiler, RefusesAnUnknownCpuAndGpuThreads) {
+  const std::string ir = DigestSource(Dense(2, 2, 2)).functions(0).ir();
+  EXPECT_THAT(Compile(ir, "cpu:pentium9", {}).status().message(),
+              HasSubstr("unknown CPU 'pentium9'"));
+  const std::string bound = Script(
+      "A: T.Buffer((4,))", "for i in T.thread_binding(4, thread='threadIdx.x'):\n  A[i] = 1.0");
+  EXPECT_THAT(
+      Compile(DigestSource(bound).functions(0).ir(), "cpu:x86-64-v3", {}).status().message(),
+      HasSubstr("threadIdx.x"));
+}
+
+}  // namespace
+}  // namespace kiln::test

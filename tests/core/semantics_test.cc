@@ -1,0 +1,225 @@
+// What a kernel means where an optimisation could change it.
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "tests/core/harness.h"
+
+namespace kiln::test {
+namespace {
+
+std::vector<double> Numbers(const Tensor& tensor) {
+  std::vector<double> numbers;
+  for (const Value value : tensor) numbers.push_back(value.AsDouble());
+  return numbers;
+}
+
+void Fill(Tensor& tensor, const std::vector<double>& numbers) {
+  for (size_t i = 0; i < tensor.size(); ++i)
+    tensor[i] = Value::FromDouble(tensor[i].type, numbers[i % numbers.size()]);
+}
+
+constexpr char kMatmul[] = R"(for i, j, k in T.grid(n, n, m):
+  with T.sblock("C"):
+    vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+    with T.init():
+      C[vi, vj] = 0.0
+    C[vi, vj] = C[vi, vj] + A[vi, vk] * B[vk, vj])";
+constexpr char kMatrices[] = "A: T.Buffer((n, m)), B: T.Buffer((m, n)), C: T.Buffer((n, n))";
+
+TEST(Semantics, TheInterpreterMultipliesMatrices) {
+  Kernel kernel(Script(kMatrices, kMatmul), {{"n", 2}, {"m", 2}});
+  Fill(kernel.input(0), {1, 2, 3, 4});
+  Fill(kernel.input(1), {5, 6, 7, 8});
+  EXPECT_THAT(Numbers(kernel.Interpret().tensors[2]), testing::ElementsAre(19, 22, 43, 50));
+}
+
+TEST(Semantics, AnEmptyReductionLeavesItsOutput) {
+  Kernel kernel(Script(kMatrices, kMatmul), {{"n", 9}, {"m", 0}});
+  EXPECT_EQ(kernel.Interpret().tensors[2], kernel.input(2));
+  EXPECT_TRUE(kernel.AgreesEverywhere());
+}
+
+TEST(Semantics, OverlappingArgumentsRunInTheWrittenOrder) {
+  Kernel kernel(Script(kMatrices, kMatmul, /*noalias=*/false), {{"n", 4}, {"m", 4}});
+  kernel.Alias(2, 0);
+  EXPECT_TRUE(kernel.AgreesEverywhere());
+}
+
+TEST(Semantics, NestsAgreeWithTheInterpreter) {
+  constexpr const char* kBodies[] = {
+      // Each step needs the one before.
+      "for i, j in T.grid(n, 39):\n  B[i, j + 1] = B[i, j] + A[i, j]",
+      "for i, j in T.grid(n, 39):\n  B[i, j] = B[i, j + 1]",
+      "for i, j in T.grid(20, 20):\n  B[0, i + j] = B[0, i + j] + A[i, j]",
+      "for i, j in T.grid(n, n):\n  B[i, j] = B[j, i]",
+      // A temporary must keep what its source held when it was made.
+      "t = T.alloc_buffer((n, 40))\nfor i, j in T.grid(n, 40):\n  t[i, j] = A[i, j]\n"
+      "for i, j in T.grid(n, 40):\n  A[i, j] = 5.0\nfor i, j in T.grid(n, 40):\n  B[i, j] = t[i, "
+      "j]",
+      "t = T.alloc_buffer((n, 40))\nfor i, j in T.grid(n, 40):\n  t[i, j] = B[i, 39 - j]\n"
+      "for i, j in T.grid(n, 40):\n  B[i, j] = t[i, j]",
+      // The second stage needs rows that the first makes later.
+      "for i, j in T.grid(n, 40):\n  A[i, j] = A[i, j] * 2.0\nfor i, j in T.grid(n, 40):\n  B[i, "
+      "j] = A[n - 1 - i, j]",
+      // Values swap through names.
+      "for i, j in T.grid(n, 40):\n  a: T.let = A[i, j]\n  A[i, j] = B[i, j]\n  B[i, j] = a",
+      "for i, j in T.grid(n, 40):\n  A[i, j] = 2.0\n  B[i, j] = A[i, j] + B[i, j]",
+      // Locals, carried from step to step or not.
+      "last = 0.0\nfor i, j in T.grid(n, 40):\n  B[i, j] = last\n  last = A[i, j]",
+      "for i in range(n):\n  s = 0.0\n  for k in range(40):\n    s += A[i, k]\n    B[i, k] = s",
+      "for i in range(n):\n  s = B[i, 1]\n  q = 1.0\n  for k in range(40):\n    x = A[i, k]\n    x "
+      "= x * x\n    q += s\n    s += x\n  B[i, 1] = q - s",
+      "for i in range(n):\n  a = B[i, 0]\n  for k in range(40):\n    B[i, 0] += A[i, k] * a\n  "
+      "A[i, 0] = a",
+      "for i in range(n):\n  count = T.Cast('int32', A[i, 0]) + 3\n  for k in range(count):\n    "
+      "B[i, 0] += A[i, k]",
+      // In place, beside a transposed input.
+      "for i, j in T.grid(n, n):\n  B[i, j] = B[i, j] + A[j, i]",
+      // Triangles, and ranges that are empty or run backwards.
+      "for i in range(n):\n  B[i, 0] = 1.0\n  for k in range(i):\n    B[i, 0] += A[i, k]",
+      "for i in range(n):\n  for j in range(i, n):\n    B[i, j] = A[j, i]",
+      "for i, j in T.grid(n, n - 30):\n  B[i, j] = A[i, j]",
+      "for i in range(3, n, 4):\n  for j in range(1, 40, 3):\n    B[i, j] = A[i, j]",
+      // The condition guards the load.
+      "for i, j in T.grid(n, 40):\n  B[i, j] = T.Select(i + 1 < n and j >= 3, A[i + 1, j - 3], "
+      "0.0)",
+      "for i, j in T.grid(n, 40):\n  B[i, j] = A[i + n, 0] if j + i * n < 0 - n * i else A[i, j]",
+      "for i, j in T.grid(n, 40):\n  if A[i, j] > 0.0:\n    B[i, j] = 1.0",
+      // A counter wraps when it is used as a value.
+      "for i, j in T.grid(n, 40):\n  B[i, j] = T.Cast('float32', (j * 1103515245 + 12345) % 100)",
+      "for j in range(40):\n  B[0, j] = A[0, (j * 1103515245) % 37]",
+      // A schedule that the author wrote.
+      "for i in T.parallel(n):\n  for u in T.unroll(2):\n    for j in T.vectorized(19):\n"
+      "      if A[i, j] < 1.0:\n        B[i, j * 2 + u] = A[i, 38 - j]\n      else:\n        B[i, "
+      "j * 2 + u] = 7.0",
+      "for i in T.parallel(n):\n  for j in T.vectorized(40):\n    B[i, 0] += A[i, j]",
+      "for i in range(n):\n  j = 0\n  while j < 39 and A[i, j] < 3.0:\n    j += 1\n  B[i, j] = 9.0",
+  };
+  for (const char* body : kBodies) {
+    EXPECT_TRUE(Kernel(Script("A: T.Buffer((n, 40)), B: T.Buffer((n, 40))", body), {{"n", 21}})
+                    .AgreesEverywhere())
+        << body;
+  }
+}
+
+TEST(Semantics, ArgmaxKeepsTheFirstOfEquals) {
+  const Kernel kernel(
+      Script("A: T.Buffer((33, 70)), top: T.Buffer((70,)), at: T.Buffer((70,), 'int64')",
+             R"(for j, k in T.grid(70, 33):
+  with T.sblock("argmax"):
+    vj, vk = T.axis.remap("SR", [j, k])
+    with T.init():
+      top[vj] = -99.0
+      at[vj] = T.int64(-1)
+    keeps: T.let = top[vj] >= A[vk, vj]
+    at[vj] = T.Select(keeps, at[vj], T.Cast("int64", vk))
+    top[vj] = T.Select(keeps, top[vj], A[vk, vj]))"));
+  EXPECT_TRUE(kernel.AgreesEverywhere());
+}
+
+TEST(Semantics, AMaximumSkipsNaN) {
+  Kernel kernel(Script(
+      "A: T.Buffer((3, 50)), B: T.Buffer((3,))",
+      "for i in range(3):\n  B[i] = -9.0\n  for k in range(50):\n    B[i] = T.max(B[i], A[i, k])"));
+  Fill(kernel.input(0), {1, NAN, 4, NAN, NAN, 2, NAN});
+  EXPECT_THAT(Numbers(kernel.Interpret().tensors[1]), testing::Each(4));
+  EXPECT_TRUE(kernel.AgreesEverywhere());
+}
+
+TEST(Semantics, HalfPrecisionSumsDoNotStall) {
+  Kernel kernel(Script("A: T.Buffer((4096,), 'float16'), B: T.Buffer((), 'float16')",
+                       "for k in range(4096):\n  B[()] += A[k]"));
+  Fill(kernel.input(0), {1});
+  Fill(kernel.input(1), {0});
+  EXPECT_THAT(Numbers(kernel.Interpret().tensors[1]), testing::ElementsAre(2048));
+  EXPECT_THAT(Numbers(kernel.RunCompiled({HostTarget()}).tensors[1]), testing::ElementsAre(4096));
+}
+
+TEST(Semantics, AFlatSumOfTwentyThousandTermsIsOrdinary) {
+  std::string sum = "A[i]";
+  for (int term = 1; term < 20'000; ++term)
+    absl::StrAppend(&sum, " + A[(i + ", term % 50, ") % 64]");
+  const Kernel kernel(
+      Script("A: T.Buffer((64,)), B: T.Buffer((4,))", "for i in range(4):\n  B[i] = " + sum));
+  EXPECT_TRUE(Same(kernel.RunCompiled({HostTarget()}), kernel.Interpret()));
+}
+
+void ExpectOutOfBounds(const Outcome& outcome, int line, int64_t index, int64_t extent) {
+  ASSERT_TRUE(outcome.fault);
+  EXPECT_EQ(outcome.fault->kind, static_cast<int64_t>(FaultKind::kOutOfBounds));
+  EXPECT_EQ(outcome.fault->statement, line);
+  EXPECT_EQ(outcome.fault->index, index);
+  EXPECT_EQ(outcome.fault->extent, extent);
+}
+
+TEST(Faults, AnIndexFromDataIsCheckedWhereverTheScheduleMovesIt) {
+  constexpr const char* kBodies[] = {
+      "for i, j in T.grid(30, 16):\n  B[i, j] = A[ids[i], j]",
+      "for j, i in T.grid(1, 30):\n  B[i, j] = A[ids[i], j]",
+      "for i, j, k in T.grid(30, 16, 16):\n  B[i, j] += A[ids[i], k] * A[k, j]",
+      "for i in range(30):\n  A[ids[i], 0] += 1.0",
+      "for i in range(30):\n  B[i, 0] = A[ids[i], 0] if ids[i] != 3 else 0.0",
+  };
+  for (const char* body : kBodies) {
+    for (const int bad : {20, -1}) {
+      SCOPED_TRACE(body);
+      Kernel kernel(Script(
+          "ids: T.Buffer((30,), 'int32'), A: T.Buffer((20, 16)), B: T.Buffer((30, 16))", body));
+      Fill(kernel.input(0), {0, 19, 3});
+      EXPECT_TRUE(kernel.AgreesEverywhere());
+      kernel.input(0)[29] = Value::FromInt(Type::kInt32, bad);
+      ExpectOutOfBounds(kernel.Interpret(), 5, bad, 20);
+      for (const CpuTarget& target : AllTargets())
+        ExpectOutOfBounds(kernel.RunCompiled({target}), 5, bad, 20);
+    }
+  }
+}
+
+TEST(Faults, AnIndexThatAConditionExcludesIsNoFault) {
+  Kernel kernel(Script("ids: T.Buffer((n,), 'int64'), A: T.Buffer((20,)), B: T.Buffer((n,))",
+                       "for i in range(n):\n  B[i] = A[ids[i]] if ids[i] >= 0 else 0.0"),
+                {{"n", 29}});
+  EXPECT_TRUE(kernel.AgreesEverywhere());
+}
+
+TEST(Faults, ALoopBoundFromDataIsChecked) {
+  Kernel kernel(Script("count: T.Buffer((), 'int32'), A: T.Buffer((20,))",
+                       "for i in range(count[()]):\n  A[i] = 1.0"));
+  Fill(kernel.input(0), {21});
+  ExpectOutOfBounds(kernel.RunCompiled({HostTarget()}), 5, 20, 20);
+}
+
+TEST(Faults, CheckAllCatchesACounter) {
+  const Kernel kernel(Script("A: T.Buffer((4, 9)), B: T.Buffer((4, 9))",
+                             "for i, j in T.grid(4, 9):\n  B[i, j] = A[i, j + 1]"));
+  ExpectOutOfBounds(kernel.RunCompiled({HostTarget(), true, CheckedIndices::kAll}), 5, 9, 9);
+}
+
+TEST(Faults, AnAssertionStopsTheKernel) {
+  const Kernel kernel(Script("A: T.Buffer((n,))", "assert n < 3, 'too long'\nA[0] = 77.0"),
+                      {{"n", 3}});
+  for (const Outcome& outcome : {kernel.Interpret(), kernel.RunCompiled({HostTarget()})}) {
+    ASSERT_TRUE(outcome.fault);
+    EXPECT_EQ(outcome.fault->kind, static_cast<int64_t>(FaultKind::kAssertion));
+    EXPECT_NE(outcome.tensors[0][0].AsDouble(), 77);
+  }
+}
+
+TEST(Faults, AnAbsurdTemporaryIsOutOfMemory) {
+  for (const char* shape : {"(count, count, count)", "(4194304, 4194304, 4194304)"}) {
+    const Kernel kernel(
+        Script("A: T.Buffer((1,)), count: T.int64",
+               absl::StrCat("t = T.alloc_buffer(", shape,
+                            ")\nwhile A[0] < 9.0:\n  t[1, 1, 1] = 9.0\n  A[0] = t[1, 1, 1]")),
+        {{"count", 1 << 22}});
+    for (const Outcome& outcome : {kernel.Interpret(), kernel.RunCompiled({HostTarget()})}) {
+      ASSERT_TRUE(outcome.fault) << shape;
+      EXPECT_EQ(outcome.fault->kind, static_cast<int64_t>(FaultKind::kOutOfMemory));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test
