@@ -7,6 +7,8 @@
 
 namespace kiln {
 
+inline constexpr int64_t kCacheLine = 64;
+
 // Buffers of this scope are meant for registers, so loops that index them must be unrolled.
 inline constexpr char kRegisterScope[] = "kiln.register";
 

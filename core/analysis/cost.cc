@@ -11,10 +11,13 @@ namespace {
 int64_t CostOf(Call call) {
   const OperatorInfo& info = Info(call.op());
   if (call.op() == Op::kCast || call.op() == Op::kReinterpret) return 0;
-  if (call.op() == Op::kPow && call.args()[1] == Like(call, 2)) return 1;
+  if (call.op() == Op::kPow && info.expand(call.args())) return 2;
   if (call.op() == Op::kDiv || call.op() == Op::kSqrt || call.op() == Op::kRsqrt) return 6;
-  const bool is_transcendental = !info.libm.empty() && info.llvm_intrinsic.empty();
-  return is_transcendental || call.op() == Op::kSigmoid ? 20 : 1;
+  if (call.op() == Op::kSigmoid) return kPolynomialCost;
+  if (info.libm.empty() || !info.llvm_intrinsic.empty()) return 1;
+  const bool is_inline =
+      info.expand != nullptr && call.op() != Op::kPow && call.type() != Type::kFloat64;
+  return is_inline ? kPolynomialCost : kLibraryCost;
 }
 
 }  // namespace

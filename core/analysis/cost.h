@@ -7,6 +7,10 @@
 
 namespace kiln {
 
+// Of a transcendental function that is computed inline, and of one in the C library.
+inline constexpr int64_t kPolynomialCost = 20;
+inline constexpr int64_t kLibraryCost = 100;
+
 // Of the operators in an expression, each counted once. Loads, their indices and casts are free.
 int64_t ArithmeticCost(Expr expr);
 

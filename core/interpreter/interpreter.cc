@@ -180,8 +180,8 @@ class Interpreter {
       if (Holds(check.condition())) return;
       const std::string message(check.message());
       Fail(FaultKind::kAssertion, {.statement = check.origin(), .message = message.c_str()});
-    } else {
-      Eval(Evaluate(statement).value());
+    } else if (const Expr value = Evaluate(statement).value(); !AsCall(value, Op::kPrefetch)) {
+      Eval(value);
     }
   }
 

@@ -16,16 +16,18 @@ using Args = std::span<const Node>;
 // ln 2 in two parts; a small integer times the first is exact.
 constexpr double kLn2High = 0x1.63p-1;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
-// Adding this rounds a float32 to an integer, which then lies in its low bits.
-constexpr double kRounder = 0x1.8p23;
+// Adding this rounds a float32 to an integer, which then lies in its low bits, with twice the bias
+// of an exponent.
+constexpr double kRounder = 0x1.8p23 + 254;
 
 bool IsFloat32(Expr x) { return x.type() == Type::kFloat32; }
 Expr MulAdd(Expr a, Expr b, Expr c) { return Apply(Op::kMulAdd, {a, b, c}); }
 Expr Magnitude(Expr x) { return Apply(Op::kAbs, {x}); }
 Expr WithSignOf(Expr magnitude, Expr x) { return Apply(Op::kCopysign, {magnitude, x}); }
 Expr BitsOf(Expr x) { return Reinterpret(Type::kInt32, x); }
-// Unlike min, keeps a NaN.
+// Unlike min and max, these keep a NaN.
 Expr AtMost(Expr x, double limit) { return Select(Gt(x, limit), Like(x, limit), x); }
+Expr AtLeast(Expr x, double limit) { return Select(Lt(x, limit), Like(x, limit), x); }
 
 // Highest power first.
 Expr Polynomial(Expr x, std::initializer_list<double> coefficients) {
@@ -36,18 +38,17 @@ Expr Polynomial(Expr x, std::initializer_list<double> coefficients) {
   return sum;
 }
 
-Expr PowerOfTwo(Expr exponent) {
-  return Reinterpret(Type::kFloat32, ShiftLeft(exponent + 127, 23));
-}
+// From the low bits of `biased`.
+Expr PowerOfTwo(Expr biased) { return Reinterpret(Type::kFloat32, ShiftLeft(biased, 23)); }
 
-// e^x as `fraction` times 2 to the `exponent`.
+// e^x as `fraction` times 2^n.
 struct SplitExp {
-  // `rounded` is kRounder plus the exponent, and `rest` is x less the exponent times ln 2.
+  // `rounded` is kRounder + n, and `rest` is x - n ln 2.
   SplitExp(Expr rounded, Expr rest)
       // The first five are (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2.
       : fraction(Polynomial(
             rest, {0.00138146128, 0.00836871006, 0.041668389, 0.166665211, 0.49999994, 1, 1})),
-        exponent(BitsOf(rounded) - BitsOf(Like(rounded, kRounder))) {}
+        twice_biased(BitsOf(rounded)) {}
 
   static SplitExp Of(Expr x) {
     const Expr rounded = MulAdd(x, Like(x, std::numbers::log2e), Like(x, kRounder));
@@ -55,22 +56,17 @@ struct SplitExp {
     return {rounded, MulAdd(n, Like(x, -kLn2Low), MulAdd(n, Like(x, -kLn2High), x))};
   }
 
-  Expr JoinNormal() const { return fraction * PowerOfTwo(exponent); }
+  Expr JoinNormal() const { return fraction * PowerOfTwo(twice_biased - 127); }
 
-  // Two steps reach subnormal numbers and infinity.
+  // Two factors reach subnormal numbers and infinity. At n = -254 both are 0, so a masked softmax
+  // gets its zeros without the underflow that some CPUs are slow at.
   Expr Join() const {
-    const Expr half = ShiftRight(exponent, 1);
-    return fraction * PowerOfTwo(half) * PowerOfTwo(exponent - half);
+    const Expr half = ShiftRight(twice_biased, 1);
+    return fraction * PowerOfTwo(half) * PowerOfTwo(twice_biased - half);
   }
 
-  Expr fraction, exponent;
+  Expr fraction, twice_biased;
 };
-
-// Computing a result that underflows is slow on some CPUs, and masked softmax is full of them.
-Expr ZeroBelow(double limit, Expr x, Expr (*function)(Expr)) {
-  const Expr vanishes = Lt(x, limit), zero = Like(x, 0);
-  return Select(vanishes, zero, function(Select(vanishes, zero, x)));
-}
 
 Expr Extreme(Op prefers_first, Expr a, Expr b) {
   if (a.Is<Constant>()) std::swap(a, b);
@@ -142,16 +138,13 @@ Expr Sigmoid(Args args) {
 
 Expr Exp(Args args) {
   if (!IsFloat32(args[0])) return {};
-  return ZeroBelow(-104, args[0], [](Expr x) { return SplitExp::Of(AtMost(x, 89)).Join(); });
+  return SplitExp::Of(AtLeast(AtMost(args[0], 89), -176)).Join();
 }
 
 Expr Exp2(Args args) {
   if (!IsFloat32(args[0])) return {};
-  return ZeroBelow(-150, args[0], [](Expr x) {
-    x = AtMost(x, 129);
-    const Expr rounded = x + kRounder;
-    return SplitExp(rounded, (x - (rounded - kRounder)) * std::numbers::ln2).Join();
-  });
+  const Expr x = AtLeast(AtMost(args[0], 129), -254), rounded = x + kRounder;
+  return SplitExp(rounded, (x - (rounded - kRounder)) * std::numbers::ln2).Join();
 }
 
 Expr Log(Args args) {

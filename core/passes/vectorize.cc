@@ -15,7 +15,7 @@ bool CanRunAsLanes(Stmt body, Var var) {
     if (const Assign assign = node.As<Assign>()) {
       can &= std::ranges::any_of(assign.indices(), [&](Expr i) { return Mentions(i, var); });
     } else if (node.Is<AnyStmt>()) {
-      can &= node.Is<Seq>() || node.Is<Let>() || node.Is<If>();
+      can &= node.Is<Seq>() || node.Is<Let>() || node.Is<If>() || node.Is<Evaluate>();
     }
     return can && node.Is<AnyStmt>();
   });

@@ -9,7 +9,6 @@
 namespace kiln {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 // What a symbolic extent is taken for.
 constexpr int64_t kTypicalExtent = 256;
 // Loops are joined into a parallel one until it has this many steps, enough for any machine.

@@ -1,3 +1,4 @@
+#include "core/analysis/cost.h"
 #include "core/schedule/templates.h"
 
 namespace kiln {
@@ -8,6 +9,30 @@ constexpr int64_t kMinInnerExtent = 4;
 // A long axis is shared among threads in pieces of this many elements.
 constexpr int64_t kPiece = 4096;
 constexpr int64_t kEnoughRows = 32;
+
+// A polynomial is a long chain of dependent instructions, so several vectors run side by side.
+constexpr int64_t kSideBySide = 4;
+
+// `count` points along `var`, from `first`.
+Stmt Row(Planner& planner, const Stage& stage, Var var, Expr first, Expr count) {
+  const auto run = [&](Expr from, Expr length, int64_t lanes) {
+    return planner.Vectorized(length, lanes, [&](Expr step) {
+      Nodes statements;
+      for (const Expr element : stage.prefetches) {
+        const Expr hint = Apply(Op::kPrefetch, {Substitute(element, var, from + step)});
+        statements.push_back(Evaluate::Make(planner.store(), {.value = hint}));
+      }
+      statements.push_back(planner.StoreAll(stage.outputs, {{var, from + step}}));
+      return MakeSeq(planner.store(), statements);
+    });
+  };
+  const int64_t lanes = planner.Lanes(stage), wide = kSideBySide * lanes;
+  const int64_t cost = ArithmeticCost(stage.outputs[0].value);
+  if (cost < kPolynomialCost || cost >= kLibraryCost) return run(first, count, lanes);
+  const Expr bulk = FloorDiv(count, wide) * wide;
+  return MakeSeq(planner.store(),
+                 {run(first, bulk, wide), run(first + bulk, FloorMod(count, wide), lanes)});
+}
 
 }  // namespace
 
@@ -36,10 +61,7 @@ Stmt EmitPointwise(Planner& planner, Stage stage, Threads threads) {
     first = piece.var * kPiece;
     count = Min(planner.Int(kPiece), axis.extent - first);
   }
-  const Stmt row = planner.Vectorized(count, planner.Lanes(stage), [&](Expr step) {
-    return planner.StoreAll(stage.outputs, {{axis.var, first + step}});
-  });
-  return planner.Nest(outer, row, threads);
+  return planner.Nest(outer, Row(planner, stage, axis.var, first, count), threads);
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 // Shares outer loops between neighbouring stages, as a softmax or a padded window wants.
 #include <algorithm>
 
+#include "core/analysis/cost.h"
 #include "core/schedule/combiner.h"
 #include "core/schedule/fusion.h"
 #include "core/schedule/templates.h"
@@ -13,6 +14,10 @@ constexpr double kEnoughRows = 8;
 constexpr double kSmallStage = 16384;
 // A stage this many times smaller than its neighbours may lose its vectors for their sake.
 constexpr double kNegligible = 16;
+
+// In elements: a row that still fits L1 beside the one in hand, of tensors that outgrow L2.
+constexpr double kMaxPrefetchedRow = 4096;
+constexpr double kMinPrefetchedPoints = 65536;
 
 using Group = std::vector<Stage>;
 
@@ -162,6 +167,35 @@ class RowEmitter {
     return slice;
   }
 
+  // While one stage computes on a row that is in the cache, memory would be idle, and the stages
+  // that first touch the next row would then wait for it. So the costliest stage asks for that row.
+  void PrefetchNextRow(Group& group, const Axes& shared) {
+    const auto cost = [](const Stage& stage) {
+      return stage.IsPointwise() && stage.spatial.size() == 1
+                 ? ArithmeticCost(stage.outputs[0].value)
+                 : -1;
+    };
+    Stage& busiest = *std::ranges::max_element(group, {}, cost);
+    if (cost(busiest) < 0) return;
+    const Axis along = busiest.spatial[0];
+    const Var row = shared.back().var;
+    const double length = planner_.Points({along});
+    if (length > kMaxPrefetchedRow || length * planner_.Points(shared) < kMinPrefetchedPoints)
+      return;
+    for (const Stage& stage : group) {
+      if (stage.spatial.size() + stage.reduce.size() != 1) continue;
+      const Axis& own = stage.IsPointwise() ? stage.spatial[0] : stage.reduce[0];
+      for (const Load access : Collect<Load>(stage.Expressions())) {
+        const bool streams = Mentions(access, row) && Mentions(access, own.var) &&
+                             std::ranges::none_of(access.indices(), &Node::has_load) &&
+                             !access.may_fault();
+        if (!streams) continue;
+        const Expr next = Substitute(access, {{own.var, along.var}, {row, row + 1}});
+        if (std::ranges::count(busiest.prefetches, next) == 0) busiest.prefetches.push_back(next);
+      }
+    }
+  }
+
   Stmt EmitGroup(Group group, size_t depth, size_t first, size_t end) {
     Nodes row;
     for (const Buffer buffer : Written(group)) {
@@ -176,8 +210,9 @@ class RowEmitter {
         stage.spatial.erase(stage.spatial.begin());
       }
       stage.Substitute(renaming);
-      row.push_back(EmitStage(planner_, stage, Threads::kOne));
     }
+    PrefetchNextRow(group, shared);
+    for (const Stage& stage : group) row.push_back(EmitStage(planner_, stage, Threads::kOne));
     return planner_.Nest(shared, MakeSeq(planner_.store(), row), threads_);
   }
 

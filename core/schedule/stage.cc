@@ -47,6 +47,7 @@ void Stage::Transform(absl::FunctionRef<Expr(Expr)> transform) {
     for (Axis& axis : *axes) axis.extent = transform(axis.extent);
   }
   for (Accumulator& sum : accumulators) sum = {sum.var, transform(sum.init), transform(sum.next)};
+  for (Expr& element : prefetches) element = transform(element);
   for (Output& output : outputs) {
     const Load element = transform(output.Element());
     output = {element.buffer(), element.fields().indices, transform(output.value)};

@@ -42,6 +42,9 @@ struct Stage {
   std::vector<Accumulator> accumulators;
   std::vector<Output> outputs;
 
+  // Elements that later code will want, to be asked for at each point. A template may ignore them.
+  Nodes prefetches;
+
   bool IsPointwise() const { return reduce.empty(); }
 
   // Every expression but the extents, with the outputs' elements as loads, under one root.

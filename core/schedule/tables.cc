@@ -6,8 +6,6 @@
 namespace kiln {
 namespace {
 
-// About one transcendental function, and how often it must repeat.
-constexpr int64_t kMinCost = 20;
 constexpr double kMinRepeats = 4;
 constexpr int kMaxTables = 8;
 
@@ -63,7 +61,7 @@ class Tabulator {
     Expr found;
     Walk(stage.Expressions(), [&](Node node) {
       if (!node.Is<Call>()) return !node.Is<Load>();
-      if (found || ArithmeticCost(node) < kMinCost) return false;
+      if (found || ArithmeticCost(node) < kPolynomialCost) return false;
       Axes lacking = all;
       std::erase_if(lacking, [&](const Axis& axis) { return Mentions(node, axis.var); });
       const bool is_safe = !node.has_load() || std::ranges::none_of(lacking, may_be_empty);

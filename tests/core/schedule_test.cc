@@ -88,23 +88,24 @@ TEST(Schedule, SmallWorkGetsNoThreads) {
 
 TEST(Schedule, SoftmaxRunsRowByRowWithoutLibraryCalls) {
   const std::string script =
-      Script("A: T.Buffer((n, 100)), B: T.Buffer((n, 100))", R"(top = T.alloc_buffer((n,))
-powers = T.alloc_buffer((n, 100))
+      Script("A: T.Buffer((n, 300)), B: T.Buffer((n, 300))", R"(top = T.alloc_buffer((n,))
+powers = T.alloc_buffer((n, 300))
 total = T.alloc_buffer((n,))
 for i in range(n):
   top[i] = -1e30
-  for k in range(100):
+  for k in range(300):
     top[i] = T.max(top[i], A[i, k])
-for i, j in T.grid(n, 100):
+for i, j in T.grid(n, 300):
   powers[i, j] = T.exp(A[i, j] - top[i])
 for i in range(n):
   total[i] = 0.0
-  for k in range(100):
+  for k in range(300):
     total[i] += powers[i, k]
-for i, j in T.grid(n, 100):
+for i, j in T.grid(n, 300):
   B[i, j] = powers[i, j] / total[i])");
-  EXPECT_THAT(Shown(script, "lowered"), ContainsRegex(R"(powers = [^\n]*\(T.int64\(100\),\))"));
-  EXPECT_THAT(Shown(script, "asm"), AllOf(ContainsRegex("vmaxps.*ymm"), Not(HasSubstr("expf"))));
+  EXPECT_THAT(Shown(script, "lowered"), ContainsRegex(R"(powers = [^\n]*\(T.int64\(300\),\))"));
+  EXPECT_THAT(Shown(script, "asm"),
+              AllOf(ContainsRegex("vmaxps.*ymm"), HasSubstr("prefetch"), Not(HasSubstr("expf"))));
   EXPECT_TRUE(Kernel(script, {{"n", 11}}).AgreesEverywhere(1e-6));
 }
 

@@ -93,6 +93,7 @@ class Emitter {
   llvm::Value* EmitShuffledLoad(Buffer buffer, const LaneLayout& layout, llvm::Value* base);
   llvm::Value* EmitScatteredLoad(Load load);
   void EmitStore(Assign assign);
+  void EmitPrefetch(Load load);
   // Also gives the offset of lane 0, unless the layout is scattered.
   LaneLayout LayoutOf(Expr index, llvm::Value*& base);
   Values LaneAddresses(Buffer buffer, Expr index);

@@ -169,6 +169,17 @@ llvm::Value* Emitter::EmitScatteredLoad(Load load) {
   return result;
 }
 
+void Emitter::EmitPrefetch(Load load) {
+  llvm::Value* base = nullptr;
+  if (LayoutOf(load.indices()[0], base).form != LaneLayout::kContiguous) return;
+  for (int64_t lane = 0; lane < lanes_; lane += kCacheLine / Bytes(load.type())) {
+    llvm::Value* address = Address(load.buffer(), ir_.CreateAdd(base, ir_.getInt64(lane)));
+    // For reading, into every level of the data cache.
+    ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {address->getType()},
+                        {address, ir_.getInt32(0), ir_.getInt32(3), ir_.getInt32(1)});
+  }
+}
+
 void Emitter::EmitStore(Assign assign) {
   const Buffer buffer = assign.buffer();
   const Expr index = assign.indices()[0];

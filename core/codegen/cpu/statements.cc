@@ -94,6 +94,8 @@ void Emitter::EmitStatement(Stmt statement) {
       return Values{ir_.getInt64(check.origin()),           unused, unused, unused, unused,
                     ir_.CreateGlobalString(check.message())};
     });
+  } else if (const Call prefetch = AsCall(Evaluate(statement).value(), Op::kPrefetch)) {
+    EmitPrefetch(prefetch.args()[0]);
   } else {
     Emit(Evaluate(statement).value());
   }
