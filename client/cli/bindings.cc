@@ -1,6 +1,7 @@
 #include "client/cli/bindings.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -31,15 +32,27 @@ bool HasParameter(const Kernel& kernel, std::string_view name) {
   return std::ranges::count(kernel.parameters(), name, &Parameter::name) != 0;
 }
 
-bool InShapes(const Kernel& kernel, std::string_view name) {
-  for (const Parameter& parameter : kernel.parameters()) {
-    for (const std::string& extent : parameter.shape) {
-      for (const std::string_view word : absl::StrSplit(extent, absl::ByAnyChar(" (),"))) {
-        if (word == name) return true;
-      }
+// The names in extents such as "min(n, 4) * 2".
+std::set<std::string> SymbolsOf(const Parameter& parameter) {
+  std::set<std::string> symbols;
+  for (const std::string& extent : parameter.shape) {
+    for (std::string_view word : absl::StrSplit(extent, absl::ByAnyChar(" ),"))) {
+      word.remove_prefix(word.rfind('(') + 1);
+      if (word.find_first_not_of("0123456789+-*/%") != std::string_view::npos)
+        symbols.emplace(word);
     }
   }
-  return false;
+  return symbols;
+}
+
+bool InShapes(const Kernel& kernel, const std::string& name) {
+  return std::ranges::any_of(kernel.parameters(), [&](const Parameter& parameter) {
+    return SymbolsOf(parameter).contains(name);
+  });
+}
+
+bool Mentions(const Kernel& kernel, const std::string& name) {
+  return HasParameter(kernel, name) || InShapes(kernel, name);
 }
 
 }  // namespace
@@ -112,10 +125,31 @@ absl::StatusOr<LaunchOptions> Bindings::OptionsFor(const Kernel& kernel) const {
 
 Bindings Bindings::NarrowedTo(const Kernel& kernel) const {
   Bindings narrowed = *this;
-  std::erase_if(narrowed.assignments_, [&](const auto& assignment) {
-    return !HasParameter(kernel, assignment.first) && !InShapes(kernel, assignment.first);
-  });
+  std::erase_if(narrowed.assignments_,
+                [&](const auto& assignment) { return !Mentions(kernel, assignment.first); });
   return narrowed;
+}
+
+absl::Status Bindings::CheckUsedBy(const std::vector<Kernel>& kernels) const {
+  for (const auto& [name, value] : assignments_) {
+    if (std::ranges::none_of(kernels, [&](const Kernel& one) { return Mentions(one, name); })) {
+      return Invalid("no kernel has a parameter or a size '", name, "'");
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::set<std::string> Bindings::UnknownSizes(const Kernel& kernel) const {
+  std::set<std::string> unknown;
+  std::set<std::string> implied;
+  for (const Parameter& parameter : kernel.parameters()) {
+    const bool given = assignments_.contains(parameter.name) || inputs_->contains(parameter.name);
+    (given ? implied : unknown).merge(SymbolsOf(parameter));
+  }
+  std::erase_if(unknown, [&](const std::string& name) {
+    return implied.contains(name) || assignments_.contains(name) || HasParameter(kernel, name);
+  });
+  return unknown;
 }
 
 absl::Status Missing(const Kernel& kernel, const Parameter& parameter) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,11 @@ class Bindings {
 
   // Without the assignments whose names are in neither the parameters nor the shapes of `kernel`.
   Bindings NarrowedTo(const Kernel& kernel) const;
+  // Refuses an assignment that narrowing to each of `kernels` would drop.
+  absl::Status CheckUsedBy(const std::vector<Kernel>& kernels) const;
+
+  // The symbols in the kernel's shapes that neither an assignment nor a given tensor settles.
+  std::set<std::string> UnknownSizes(const Kernel& kernel) const;
 
  private:
   std::map<std::string, std::string> assignments_;

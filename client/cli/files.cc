@@ -58,6 +58,9 @@ absl::StatusOr<NamedArrays> LoadSafetensors(const std::string& path) {
 }
 
 absl::Status SaveArrays(const std::string& path, const NamedArrays& arrays) {
+  if (path.ends_with(".npz")) {
+    return absl::InvalidArgumentError(path + ": .npz is not written; use .npy or .safetensors");
+  }
   const bool npy = path.ends_with(".npy");
   if (npy && arrays.size() != 1) {
     return absl::InvalidArgumentError(absl::StrCat(path, ": a .npy file holds one tensor, not ",

@@ -15,7 +15,7 @@ absl::StatusOr<Array> LoadNpy(const std::string& path, std::optional<DType> unty
 absl::StatusOr<NamedArrays> LoadSafetensors(const std::string& path);
 
 // Writes a .npy file if the path says so, which holds one array, and else a .safetensors file.
-// An existing file is replaced whole or not at all.
+// A .npz path is refused. An existing file is replaced whole or not at all.
 absl::Status SaveArrays(const std::string& path, const NamedArrays& arrays);
 
 }  // namespace kiln::client

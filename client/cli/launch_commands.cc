@@ -18,6 +18,8 @@ namespace {
 constexpr double kBenchSeconds = 0.3;
 constexpr double kMinRuns = 3;
 constexpr double kMaxRuns = 10'000;
+// For a symbolic size that was not given.
+constexpr int64_t kBenchSize = 128;
 
 // The arguments of one launch, and the arrays that they refer to: one for each parameter.
 struct Operands {
@@ -31,6 +33,11 @@ absl::StatusOr<Operands> Gather(const Kernel& kernel, const Bindings& bindings,
                                 bool invent_inputs) {
   Operands operands{.arrays = std::vector<Array>(kernel.parameters().size())};
   KILN_ASSIGN_OR_RETURN(operands.options, bindings.OptionsFor(kernel));
+  if (invent_inputs) {
+    for (const std::string& size : bindings.UnknownSizes(kernel)) {
+      operands.options.symbols[size] = kBenchSize;
+    }
+  }
   for (const Parameter& parameter : kernel.parameters()) {
     Array& array = operands.arrays[operands.arguments.size()];
     std::optional<Argument> argument;
@@ -76,9 +83,7 @@ Report Summary(const std::string& name, const Array& array) {
 }
 
 // Returns each run's seconds, sorted.
-absl::StatusOr<std::vector<double>> Measure(const Kernel& kernel, const Bindings& bindings,
-                                            int repeat) {
-  KILN_ASSIGN_OR_RETURN(Operands operands, Gather(kernel, bindings, /*invent_inputs=*/true));
+absl::StatusOr<std::vector<double>> Measure(const Kernel& kernel, Operands& operands, int repeat) {
   // This run, on zeros, reveals the shapes that were not given and roughly how long a run takes.
   KILN_ASSIGN_OR_RETURN(std::vector<double> seconds,
                         kernel.Time(operands.arguments, 1, operands.options));
@@ -142,16 +147,25 @@ absl::StatusOr<Report> BenchCommand(const Invocation& invocation) {
     KILN_ASSIGN_OR_RETURN(const Kernel kernel, compiled.Find(invocation.entry));
     kernels = {kernel};
   }
+  if (kernels.size() > 1) KILN_RETURN_IF_ERROR(bindings.CheckUsedBy(kernels));
 
   std::string text = absl::StrFormat("%12s %12s %7s  %s\n", "median", "fastest", "runs", "kernel");
   std::vector<Json> rows;
   for (const Kernel& kernel : kernels) {
     const Bindings own = kernels.size() == 1 ? bindings : bindings.NarrowedTo(kernel);
-    KILN_ASSIGN_OR_RETURN(const auto seconds, Measure(kernel, own, invocation.repeat));
+    KILN_ASSIGN_OR_RETURN(Operands operands, Gather(kernel, own, /*invent_inputs=*/true));
+    KILN_ASSIGN_OR_RETURN(const auto seconds, Measure(kernel, operands, invocation.repeat));
+    std::string label = kernel.name();
+    Json::Members sizes;
+    for (const auto& [name, size] : operands.options.symbols) {
+      absl::StrAppend(&label, " ", name, "=", size);
+      sizes.emplace_back(name, size);
+    }
     const double median = seconds[seconds.size() / 2];
     absl::StrAppendFormat(&text, "%12s %12s %7d  %s\n", FormatSeconds(median),
-                          FormatSeconds(seconds.front()), seconds.size(), kernel.name());
+                          FormatSeconds(seconds.front()), seconds.size(), label);
     rows.push_back(Json::Object({{"name", kernel.name()},
+                                 {"sizes", Json::Object(sizes)},
                                  {"runs", seconds.size()},
                                  {"median_seconds", median},
                                  {"min_seconds", seconds.front()}}));

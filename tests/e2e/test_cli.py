@@ -94,6 +94,8 @@ def test_run_takes_every_dtype_as_numpy_saves_it(cli):
         ("run scale.py x=x.npy by=1 z=x.npy", 2, ["'z'", "x, by, y"]),
         ("run scale.py x=scale.py by=1", 2, ["scale.py", "not a .npy"]),
         ("run scale.py x=x.npy by=1 -o absent/y.npy", 2, ["absent/y.npy"]),
+        ("run scale.py x=x.npy by=1 -o y.npz", 2, ["y.npz", ".safetensors"]),
+        ("bench basics.py step=1 nn=8", 2, ["'nn'"]),
         ("run scale.py x=x.npy by=1 bye=1", 4, ["bye"]),
         ("run basics.py --entry count total=x.npy step=1", 4, ["total", "int64", "float32"]),
         ("run basics.py --entry ramp", 4, ["'n'"]),
@@ -132,6 +134,18 @@ def test_bench_makes_up_inputs_for_every_kernel(cli):
     rows = cli("bench two.py n=8 m=16 --repeat 5 --json")["kernels"]
     assert [(row["name"], row["runs"]) for row in rows] == [("scale", 5), ("take", 5)]
     assert all(0 < row["min_seconds"] <= row["median_seconds"] for row in rows)
+
+
+def test_bench_makes_up_the_sizes_that_nothing_settles(cli):
+    def sizes(line):
+        return cli(f"bench {line} --repeat 1 --json")["kernels"][0]["sizes"]
+
+    assert sizes("scale.py") == {"m": 128, "n": 128}
+    assert sizes("scale.py n=8") == {"m": 128, "n": 8}
+    assert sizes("scale.py x=x.npy") == {}
+    padded = scripts.RAMP.replace("(n,)", "(n, T.max((n + 1) * 2, 4))").replace("y[i]", "y[i, 0]")
+    Path("padded.py").write_text(scripts.module(padded))
+    assert "ramp n=128" in cli("bench padded.py --repeat 1")
 
 
 def test_status_and_stop_start_no_daemon(home):
