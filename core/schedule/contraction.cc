@@ -15,6 +15,8 @@ namespace {
 
 // A strip of packed B, one register tile wide, stays in L1 while A streams past it.
 constexpr int64_t kStripBytes = 16 << 10;
+// With fewer rows, columns or steps than this, packing costs more than it saves.
+constexpr int kMinReuse = 3;
 constexpr int64_t kMinDepth = 192;
 constexpr int64_t kDepthUnroll = 4;
 constexpr int64_t kBlockRows[] = {24, 48, 72, 96, 144, 192, 264};
@@ -40,17 +42,16 @@ std::optional<Contraction> Analyze(Planner& planner, const Stage& stage) {
     (in_a == in_b ? found.batch : (in_a ? found.rows : found.columns)).push_back(axis);
   }
   // Vectors run along the columns, so those should be the output's innermost axis.
-  const auto lanes = static_cast<double>(planner.target().vector_bytes / Bytes(sum.term.type()));
+  const auto lanes = static_cast<double>(planner.target().vector_bytes) / Bytes(sum.term.type());
   const auto transpose = [&] {
     std::swap(found.a, found.b);
     std::swap(found.rows, found.columns);
   };
   if (Mentions(found.a, stage.spatial.back().var)) transpose();
   if (planner.Points(found.columns) < lanes && planner.Points(found.rows) >= 2 * lanes) transpose();
-  // With less reuse than this, packing costs more than it saves.
   const double least = std::min(
       {planner.Points(found.rows), planner.Points(found.columns), planner.Points(stage.reduce)});
-  return least >= 3 ? std::optional(found) : std::nullopt;
+  return least >= kMinReuse ? std::optional(found) : std::nullopt;
 }
 
 // A group of axes cut into boxes: its inner axes whole, one in chunks, and the outer ones singly.
@@ -309,7 +310,12 @@ bool IsContraction(Planner& planner, const Stage& stage) {
 Stmt EmitContraction(Planner& planner, const Stage& stage, Threads threads) {
   const Contraction contraction = *Analyze(planner, stage);
   const Tiling tiling = ChooseTiling(planner, contraction, stage.reduce, threads);
-  return ContractionEmitter(planner, stage, contraction, tiling).Emit(threads);
+  const Stmt packed = ContractionEmitter(planner, stage, contraction, tiling).Emit(threads);
+  // A symbolic number of rows is often 1, as when a language model decodes.
+  Expr rows = planner.Int(1);
+  for (const Axis& axis : contraction.rows) rows = rows * axis.extent;
+  if (planner.Bounds(rows).low >= kMinReuse) return packed;
+  return MakeIf(Ge(rows, kMinReuse), packed, EmitReduction(planner, stage, threads));
 }
 
 }  // namespace kiln

@@ -76,7 +76,7 @@ class Fuser {
     if (!stage || stage->outputs.size() != 1) return {};
     const Buffer made = stage->outputs[0].buffer;
     if (!temporaries_.contains(made) || stage->Reads(made) || !FillsItsOutput(*stage)) return {};
-    const std::vector<size_t> readers = UsersAfter(i, made);
+    std::vector<size_t> readers = UsersAfter(i, made);
     const Node expressions = stage->Expressions();
     const std::vector<Buffer> touched = Collect<Buffer>(expressions);
     for (const size_t reader : readers) {

@@ -121,15 +121,25 @@ bool Planner::SplitDividedAxis(Stage& stage, Axes& axes) {
   for (const Call call : Collect<Call>(stage.Expressions())) {
     if (call.op() != Op::kFloorDiv && call.op() != Op::kFloorMod) continue;
     const auto axis = std::ranges::find(axes, call.args()[0], &Axis::var);
-    const int64_t divisor = ConstantInt(call.args()[1]).value_or(0);
-    if (axis == axes.end() || divisor < 2 || Index(FloorMod(axis->extent, divisor)) != 0) continue;
-    // Vectors take such a divisor in their stride, and would be cut short by a split. An outer axis
-    // of a reduction is split anyway, since its digits may play different roles in a contraction.
-    const bool suits_vectors = divisor % lanes == 0 || lanes % divisor == 0;
-    if (suits_vectors && (stage.IsPointwise() || axis + 1 == axes.end())) continue;
+    const Expr divisor = call.args()[1];
+    if (axis == axes.end() || MentionsAny(divisor, stage.spatial) ||
+        MentionsAny(divisor, stage.reduce))
+      continue;
+    const Polynomial form = Index(divisor);
+    if (form.terms().size() != 1 || form.terms()[0].coefficient < 1 || divisor.has_load() ||
+        !ProveAtMost(Int(0), divisor))
+      continue;
+    const auto [quotient, rest] = Index(axis->extent).Divide(form.terms()[0]);
+    if (rest != 0) continue;
+    if (const std::optional<int64_t> constant = form.AsConstant()) {
+      // Vectors take such a divisor in their stride, and would be cut short by a split. An outer
+      // axis of a reduction is split anyway: its digits may play different roles in a contraction.
+      const bool suits_vectors = *constant % lanes == 0 || lanes % *constant == 0;
+      if (suits_vectors && (stage.IsPointwise() || axis + 1 == axes.end())) continue;
+    }
     const Var var = axis->var;
-    const Axis outer = NewAxis(var.name(), FloorDiv(axis->extent, divisor));
-    const Axis inner = NewAxis(var.name(), Int(divisor));
+    const Axis outer = NewAxis(var.name(), Max(quotient.ToExpr(store()), 0));
+    const Axis inner = NewAxis(var.name(), divisor);
     *axis = inner;
     axes.insert(axis, outer);
     stage.Transform([&](Expr expr) {
@@ -233,13 +243,14 @@ Stmt Planner::Vectorized(Expr extent, int64_t lanes, absl::FunctionRef<Stmt(Expr
 Stmt Planner::StoreAll(const std::vector<Output>& outputs, const NodeMap<Node>& replacements) {
   Nodes statements, stores;
   for (const Output& output : outputs) {
-    const Load element = Substitute(output.Element(), replacements);
+    Nodes indices = output.indices;
+    for (Expr& index : indices) index = Substitute(index, replacements);
     Expr value = Substitute(output.value, replacements);
     if (outputs.size() > 1) {
       const Var held = MakeVar(store(), "value", value.type());
       statements.push_back(Let::Make(store(), {.value = std::exchange(value, held), .var = held}));
     }
-    stores.push_back(MakeAssign(element.buffer(), element.fields().indices, value));
+    stores.push_back(MakeAssign(output.buffer, indices, value));
   }
   statements.insert(statements.end(), stores.begin(), stores.end());
   return MakeSeq(store(), statements);

@@ -52,7 +52,7 @@ class Planner : public Simplifier {
             LoopKind kind = LoopKind::kSerial);
   Stmt Unrolled(int64_t extent, absl::FunctionRef<Stmt(Expr step)> body);
   Stmt Vectorized(Expr extent, int64_t lanes, absl::FunctionRef<Stmt(Expr step)> body);
-  // Stores values that were all computed beforehand.
+  // Stores values that were all computed beforehand. `replacements` apply to values and indices.
   Stmt StoreAll(const std::vector<Output>& outputs, const NodeMap<Node>& replacements = {});
 
  private:

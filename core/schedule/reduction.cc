@@ -233,7 +233,7 @@ class ReductionEmitter {
                                         MakeLoad(sums[n], {row, x + half}));
       }));
     }
-    statements.push_back(each_row([&](Expr row, Point point) {
+    statements.push_back(each_row([&](Expr row, const Point& point) {
       Point totals = point;
       for (size_t n = 0; n < sums.size(); ++n) {
         const Accumulator& sum = stage_.accumulators[n];

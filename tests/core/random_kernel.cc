@@ -205,7 +205,8 @@ class Generator {
     if (OneIn(3)) Shuffle(spatial);
     earlier_.emplace_back(current_, shape_);
     shape_ = spatial;
-    if (is_last || OneIn(6)) {
+    const bool is_parameter = is_last || OneIn(6);
+    if (is_parameter) {
       current_ = Input(shape_);
     } else {
       current_ = StrCat("t", names_++);
@@ -216,11 +217,14 @@ class Generator {
     const auto step =
         contracts ? "$0 + $1"
                   : Pick<std::string>({"$0 + $1", "T.max($0, $1)", "T.min($1, $0)", "$1 - $0"});
-    WriteNest(spatial, reduce,
-              reduce.empty() ? value : Substitute(step, At(current_, shape_), value));
+    // A parameter has contents to add to.
+    const bool updates = is_parameter && OneIn(3);
+    if (updates || !reduce.empty()) value = Substitute(step, At(current_, shape_), value);
+    WriteNest(spatial, reduce, value, !updates && !reduce.empty());
   }
 
-  void WriteNest(const Dimensions& spatial, const Dimensions& reduce, const std::string& value) {
+  void WriteNest(const Dimensions& spatial, const Dimensions& reduce, const std::string& value,
+                 bool has_init) {
     Dimensions loops = spatial + reduce;
     if (loops.empty()) loops = {Loop(Fixed(1))};
     if (OneIn(4)) Shuffle(loops);
@@ -234,7 +238,7 @@ class Generator {
     const std::string element = At(current_, shape_);
     absl::StrAppend(&body_, "for ", counters, " in T.grid(", Extents(loops),
                     "):\n  with T.sblock('b'):\n", axes);
-    if (!reduce.empty())
+    if (has_init)
       absl::StrAppend(&body_, "    with T.init():\n      ", element, " = ", Constant(Below(3)),
                       "\n");
     absl::StrAppend(&body_, "    ", element, " = ", value, "\n");

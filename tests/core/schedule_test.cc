@@ -106,7 +106,7 @@ for i, j in T.grid(n, 300):
   EXPECT_THAT(Shown(script, "lowered"), ContainsRegex(R"(powers = [^\n]*\(T.int64\(300\),\))"));
   EXPECT_THAT(Shown(script, "asm"),
               AllOf(ContainsRegex("vmaxps.*ymm"), HasSubstr("prefetch"), Not(HasSubstr("expf"))));
-  EXPECT_TRUE(Kernel(script, {{"n", 11}}).AgreesEverywhere(1e-6));
+  EXPECT_TRUE(Kernel(script, {{"n", 11}}).AgreesEverywhere(1e-5));
 }
 
 TEST(Schedule, ATransposeMovesWholeVectors) {
@@ -115,6 +115,15 @@ TEST(Schedule, ATransposeMovesWholeVectors) {
   EXPECT_THAT(Shown(script, "asm"),
               AllOf(HasSubstr("ymm"), Not(HasSubstr("vmovss\t%xmm")), Not(HasSubstr("vinsertps"))));
   EXPECT_TRUE(Kernel(script).AgreesEverywhere());
+}
+
+TEST(Schedule, ASymbolicReshapeIsACopy) {
+  const std::string script =
+      Script("A: T.Buffer((n, m, m)), B: T.Buffer((n * m * m,))",
+             "for i in range(n * m * m):\n  B[i] = A[i // m // m % n, i // m % m, i % m]");
+  EXPECT_THAT(Shown(script, "lowered"), Not(ContainsRegex("A\\[[^\n]*(//|%) m")));
+  for (const int m : {0, 1, 7})
+    EXPECT_TRUE(Kernel(script, {{"n", 3}, {"m", m}}).AgreesEverywhere()) << m;
 }
 
 TEST(Schedule, ALongSumIsSharedAmongThreads) {

@@ -77,6 +77,7 @@ TEST(Semantics, NestsAgreeWithTheInterpreter) {
       "B[i, 0] += A[i, k]",
       // In place, beside a transposed input.
       "for i, j in T.grid(n, n):\n  B[i, j] = B[i, j] + A[j, i]",
+      "for i, j in T.grid(n, n):\n  B[i, j] = A[j, i]\n  A[j, i] = 4.0",
       // Triangles, and ranges that are empty or run backwards.
       "for i in range(n):\n  B[i, 0] = 1.0\n  for k in range(i):\n    B[i, 0] += A[i, k]",
       "for i in range(n):\n  for j in range(i, n):\n    B[i, j] = A[j, i]",
@@ -102,6 +103,13 @@ TEST(Semantics, NestsAgreeWithTheInterpreter) {
                     .AgreesEverywhere())
         << body;
   }
+}
+
+TEST(Semantics, AnOutputThatIsTransposedOnTheWayInIsStillStored) {
+  const Kernel kernel(
+      Script("A: T.Buffer((2, 40, 9)), W: T.Buffer((2, 9, 24)), O: T.Buffer((40, 24, 2))",
+             "for i, j, b, k in T.grid(40, 24, 2, 9):\n  O[i, j, b] += A[b, i, k] * W[b, k, j]"));
+  EXPECT_TRUE(kernel.AgreesEverywhere());
 }
 
 TEST(Semantics, ArgmaxKeepsTheFirstOfEquals) {

@@ -27,6 +27,7 @@ class Emitter {
 
  private:
   using Values = llvm::SmallVector<llvm::Value*, 4>;
+  using Emission = absl::FunctionRef<llvm::Value*()>;
 
   // What all functions of a kernel have in common.
   struct Shared {
@@ -77,8 +78,9 @@ class Emitter {
   llvm::Value* EmitCheckedIndex(const Values& args);
   // Whether evaluating it is harmless even where the program would not.
   bool IsSpeculable(Expr expr) const;
-  // Emits `expr` without remembering its parts, for code that not every path runs.
-  llvm::Value* EmitAside(Expr expr);
+  // Emits without remembering the parts, for code that not every path or lane runs.
+  llvm::Value* Aside(Emission emit);
+  llvm::Value* Fork(llvm::Value* condition, Emission then_value, Emission else_value);
   llvm::Type* TypeOf(Type type);
   llvm::Value* Splat(llvm::Value* value);
   // Makes all of them vectors, if any is one.

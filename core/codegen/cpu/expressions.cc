@@ -14,6 +14,9 @@ namespace {
 // Deeper than this, a chain of binary operators is emitted by a loop.
 constexpr uint32_t kMaxRecursedSpine = 32;
 
+// Nodes in an arm that is emitted both with a mask and without.
+constexpr uint32_t kMaxRepeatedArm = 400;
+
 using Predicate = llvm::CmpInst::Predicate;
 
 std::optional<Predicate> PredicateOf(Op op, Type type) {
@@ -71,11 +74,12 @@ llvm::Value* Emitter::Emit(Expr expr) {
   return computed_[expr] = value;
 }
 
-llvm::Value* Emitter::EmitAside(Expr expr) {
+llvm::Value* Emitter::Aside(Emission emit) {
   const size_t kept = computed_order_.size();
-  llvm::Value* value = Emit(expr);
-  for (; computed_order_.size() > kept; computed_order_.pop_back())
+  llvm::Value* value = emit();
+  for (; computed_order_.size() > kept; computed_order_.pop_back()) {
     computed_.erase(computed_order_.back());
+  }
   return value;
 }
 
@@ -121,27 +125,41 @@ bool Emitter::IsSpeculable(Expr expr) const {
 
 llvm::Value* Emitter::EmitChoice(Expr condition, Expr then_value, Expr else_value) {
   llvm::Value* test = Emit(condition);
-  const Expr arms[] = {then_value, else_value};
-  Values values(2);
-  if (IsVector(test) || std::ranges::all_of(arms, [&](Expr arm) { return IsSpeculable(arm); })) {
-    for (size_t i = 0; i < 2; ++i) {
-      if (IsSpeculable(arms[i])) {
-        values[i] = Emit(arms[i]);
-      } else {
-        Masked(i == 0 ? test : ir_.CreateNot(test), [&] { values[i] = EmitAside(arms[i]); });
-      }
-    }
-    values.push_back(test);
-    Unify(values);
-    return ir_.CreateSelect(values[2], values[0], values[1]);
-  }
+  const auto emit_then = [&] { return Emit(then_value); };
+  const auto emit_else = [&] { return Emit(else_value); };
+  const bool is_harmless = IsSpeculable(then_value) && IsSpeculable(else_value);
+  if (!IsVector(test) && !is_harmless) return Fork(test, emit_then, emit_else);
 
-  llvm::BasicBlock* ends[2];
-  const auto emit_arm = [&](size_t i) {
-    values[i] = EmitAside(arms[i]);
-    ends[i] = ir_.GetInsertBlock();
+  const auto blend = [&] {
+    const auto arm = [&](Expr value, bool when) {
+      if (IsSpeculable(value)) return Emit(value);
+      llvm::Value* result = nullptr;
+      Masked(when ? test : ir_.CreateNot(test),
+             [&] { result = Aside([&] { return Emit(value); }); });
+      return result;
+    };
+    Values values = {test, arm(then_value, true), arm(else_value, false)};
+    Unify(values);
+    return ir_.CreateSelect(values[0], values[1], values[2]);
   };
-  Branch(test, [&] { emit_arm(0); }, [&] { emit_arm(1); });
+  // A condition on counters, as in a padding or a concatenation, splits few vectors. The others
+  // need no masks, which most CPUs have only for wide elements.
+  const bool is_coherent =
+      !is_harmless && mask_ == nullptr && !condition.has_load() &&
+      std::max(then_value.tree_size(), else_value.tree_size()) <= kMaxRepeatedArm;
+  if (!is_coherent) return blend();
+  return Fork(ir_.CreateAndReduce(test), emit_then,
+              [&] { return Fork(ir_.CreateOrReduce(test), blend, emit_else); });
+}
+
+llvm::Value* Emitter::Fork(llvm::Value* condition, Emission then_value, Emission else_value) {
+  Values values;
+  llvm::SmallVector<llvm::BasicBlock*, 2> ends;
+  const auto arm = [&](Emission emit) {
+    values.push_back(Aside(emit));
+    ends.push_back(ir_.GetInsertBlock());
+  };
+  Branch(condition, [&] { arm(then_value); }, [&] { arm(else_value); });
   const bool varies = std::ranges::any_of(values, IsVector);
   for (size_t i = 0; varies && i < 2; ++i) {
     const llvm::IRBuilderBase::InsertPointGuard resume(ir_);
