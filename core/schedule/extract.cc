@@ -125,20 +125,29 @@ class Extractor {
     return true;
   }
 
+  bool HasElementForEachPoint(const Output& output) {
+    if (std::ranges::all_of(output.indices, [&](Expr i) { return IsMixedRadix(i); })) return true;
+    // As in `out[i // 5, i % 5]`, the indices may tell the loops only together.
+    const Expr offset = simplifier_.Offset(output.buffer, output.indices).ToExpr(store_);
+    return IsMixedRadix(offset) && std::ranges::all_of(loops_, [&](const Axis& loop) {
+             return Mentions(offset, loop.var) == Mentions(output.Element(), loop.var);
+           });
+  }
+
   // The last dimension in which `axis` moves the first output, and how fast.
   std::pair<size_t, int64_t> PlaceInOutput(const Axis& axis) {
     const Nodes& indices = stage_.outputs[0].indices;
     size_t d = indices.size() - 1;
     while (!Mentions(indices[d], axis.var)) --d;
-    return {d, -std::abs(*simplifier_.Index(indices[d]).Slope(axis.var)->AsConstant())};
+    const Polynomial step = simplifier_.Index(indices[d]).Slope(axis.var).value_or(0);
+    return {d, -std::abs(step.AsConstant().value_or(0))};
   }
 
   bool ClassifyLoops() {
     for (const Axis& loop : loops_)
       (IsSpatial(loop) ? stage_.spatial : stage_.reduce).push_back(loop);
     for (const Output& output : stage_.outputs) {
-      if (!std::ranges::all_of(output.indices, [&](Expr i) { return IsMixedRadix(i); }))
-        return false;
+      if (!HasElementForEachPoint(output)) return false;
       for (const Axis& loop : loops_) {
         if (Mentions(output.Element(), loop.var) != IsSpatial(loop)) return false;
       }

@@ -119,16 +119,19 @@ Axis Planner::ChooseVectorAxis(const Stage& stage, bool may_reorder) {
 bool Planner::SplitDividedAxis(Stage& stage, Axes& axes) {
   const int64_t lanes = Lanes(stage);
   for (const Call call : Collect<Call>(stage.Expressions())) {
-    if (call.op() != Op::kFloorDiv && call.op() != Op::kFloorMod) continue;
-    const auto axis = std::ranges::find(axes, call.args()[0], &Axis::var);
+    const bool divides = call.op() == Op::kFloorDiv || call.op() == Op::kFloorMod;
+    if (!divides || call.type() != kIndexType) continue;
     const Expr divisor = call.args()[1];
-    if (axis == axes.end() || MentionsAny(divisor, stage.spatial) ||
-        MentionsAny(divisor, stage.reduce))
-      continue;
     const Polynomial form = Index(divisor);
-    if (form.terms().size() != 1 || form.terms()[0].coefficient < 1 || divisor.has_load() ||
-        !ProveAtMost(Int(0), divisor))
+    if (form.terms().size() != 1 || form.terms()[0].coefficient < 1 || call.has_load() ||
+        MentionsAny(divisor, stage.spatial) || MentionsAny(divisor, stage.reduce) ||
+        !ProveAtMost(Int(0), divisor)) {
       continue;
+    }
+    // The dividend is an axis, give or take multiples of the divisor, and the axis is a multiple.
+    const Expr left_over = Index(call.args()[0]).Divide(form.terms()[0]).rest.ToExpr(store());
+    const auto axis = std::ranges::find(axes, left_over, &Axis::var);
+    if (axis == axes.end()) continue;
     const auto [quotient, rest] = Index(axis->extent).Divide(form.terms()[0]);
     if (rest != 0) continue;
     if (const std::optional<int64_t> constant = form.AsConstant()) {

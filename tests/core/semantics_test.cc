@@ -63,6 +63,12 @@ TEST(Semantics, NestsAgreeWithTheInterpreter) {
       // The second stage needs rows that the first makes later.
       "for i, j in T.grid(n, 40):\n  A[i, j] = A[i, j] * 2.0\nfor i, j in T.grid(n, 40):\n  B[i, "
       "j] = A[n - 1 - i, j]",
+      // One counter spread over two indices, without and with collisions.
+      "for v in range(n * 40):\n  B[v // 40, v % 40] = A[v // 40, v % 40] + 1.0",
+      "for v in range(n * 40):\n  B[v // 40, v % 20] = B[v // 40, v % 20] * 2.0 + A[v // 40, v % "
+      "40]",
+      "for c, v in T.grid(2, n * n):\n  B[v // n, v % n + c] = A[(c * n * n + v) // n % n, (c * n "
+      "* n + v) % n]",
       // Values swap through names.
       "for i, j in T.grid(n, 40):\n  a: T.let = A[i, j]\n  A[i, j] = B[i, j]\n  B[i, j] = a",
       "for i, j in T.grid(n, 40):\n  A[i, j] = 2.0\n  B[i, j] = A[i, j] + B[i, j]",
