@@ -51,8 +51,9 @@ v1::Signature SignatureOf(Function function) {
     tensor.set_written(written.contains(buffer));
   };
   v1::Signature signature;
-  for (const Node parameter : function.parameters())
+  for (const Node parameter : function.parameters()) {
     describe(parameter, *signature.add_parameters());
+  }
   for (const Node symbol : function.symbols()) describe(symbol, *signature.add_symbols());
   signature.set_noalias(IsNoalias(function));
   return signature;

@@ -38,8 +38,9 @@ std::set<std::string> SymbolsOf(const Parameter& parameter) {
   for (const std::string& extent : parameter.shape) {
     for (std::string_view word : absl::StrSplit(extent, absl::ByAnyChar(" ),"))) {
       word.remove_prefix(word.rfind('(') + 1);
-      if (word.find_first_not_of("0123456789+-*/%") != std::string_view::npos)
+      if (word.find_first_not_of("0123456789+-*/%") != std::string_view::npos) {
         symbols.emplace(word);
+      }
     }
   }
   return symbols;

@@ -133,8 +133,9 @@ absl::StatusOr<BatchResult> Session::ReceiveReplies() {
         result.seconds.push_back(static_cast<double>(nanoseconds) / 1e9);
       }
       if (reply.done().has_error()) return LaunchError(reply.done().error());
-      if (reply.has_done())
+      if (reply.has_done()) {
         return status.ok() ? absl::StatusOr<BatchResult>(std::move(result)) : status;
+      }
     }
   }
   NoteEnd();

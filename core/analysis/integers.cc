@@ -190,8 +190,9 @@ Polynomial IntegerFacts::FloorDiv(const Polynomial& a, const Polynomial& b) {
     if (inner == operations_.end() || inner->second.op != Op::kFloorDiv) continue;
     const int64_t first = SmallPositive(inner->second.b);
     const Polynomial merged = inner->second.a + (rest - Polynomial(term)) * first;
-    if (first != 0 && Bounds(merged).IsFinite())
+    if (first != 0 && Bounds(merged).IsFinite()) {
       return quotient + FloorDiv(merged, first * divisor);
+    }
   }
   return quotient + MakeAtom(Op::kFloorDiv, rest, b);
 }

@@ -69,8 +69,9 @@ Node NormalAnnotation(Annotation annotation) {
 }
 
 Node NormalTuple(Tuple tuple) {
-  if (!std::ranges::all_of(tuple.items(), &Node::Is<Annotation>))
+  if (!std::ranges::all_of(tuple.items(), &Node::Is<Annotation>)) {
     return MapChildren(tuple, AsValue);
+  }
   return tuple.With({.items = Sorted(tuple.fields().items)});
 }
 

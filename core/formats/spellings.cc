@@ -134,8 +134,9 @@ bool IsVectorType(std::string_view name) {
 std::string WhyNotAType(std::string_view name) {
   if (IsVectorType(name)) return absl::StrCat("Kiln does not support vector types ('", name, "')");
   std::string message = absl::StrCat("unknown dtype '", name, "'; Kiln has");
-  for (const TypeInfo& info : std::span(kTypes).subspan(1))
+  for (const TypeInfo& info : std::span(kTypes).subspan(1)) {
     absl::StrAppend(&message, " ", info.name);
+  }
   return message;
 }
 

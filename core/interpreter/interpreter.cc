@@ -42,8 +42,9 @@ class Interpreter {
     }
     tensors_overlap_ = *slot != 0;
     for (size_t i = 0; i < parameters.size(); ++i) {
-      if (parameters[i].Is<Buffer>())
+      if (parameters[i].Is<Buffer>()) {
         Describe(parameters[i]).data = std::bit_cast<std::byte*>(slots[i]);
+      }
     }
     Execute(function.body());
     return failed_ ? 1 : 0;

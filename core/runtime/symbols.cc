@@ -16,8 +16,9 @@ std::vector<std::pair<std::string, void*>> KernelImports() {
   }
   std::vector<std::pair<std::string, void*>> imports;
   imports.reserve(names.size());
-  for (const std::string& name : names)
+  for (const std::string& name : names) {
     imports.emplace_back(name, dlsym(RTLD_DEFAULT, name.c_str()));
+  }
   return imports;
 }
 

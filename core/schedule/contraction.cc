@@ -149,8 +149,9 @@ Tiling ChooseTiling(Planner& planner, const Contraction& c, const Axes& reduce, 
     const Cut depth_cut(planner, reduce, std::max(kStripBytes / (tile_columns * bytes), kMinDepth),
                         8);
     std::vector<Cut> column_cuts;
-    for (const int64_t limit : kBlockColumns)
+    for (const int64_t limit : kBlockColumns) {
       column_cuts.emplace_back(planner, c.columns, limit, tile_columns);
+    }
     for (int64_t tile_rows = most_rows; tile_rows >= std::max<int64_t>(most_rows / 2, 3);
          --tile_rows) {
       // In cycles, a step takes as long as its FMAs, its loads or one FMA's latency, and a bit
@@ -208,8 +209,9 @@ class ContractionEmitter {
     const Stmt task = MakeSeq(p_.store(), {MakeAllocate(a_), MakeAllocate(b_), MakeAllocate(c_),
                                            ClearPadding(), p_.Nest(k_.outer, step), Epilogue()});
     Axes tasks = contraction_.batch;
-    for (const Box* box : {&n_, &m_})
+    for (const Box* box : {&n_, &m_}) {
       tasks.insert(tasks.end(), box->outer.begin(), box->outer.end());
+    }
     return p_.Nest(tasks, task, threads);
   }
 

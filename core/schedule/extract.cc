@@ -144,8 +144,9 @@ class Extractor {
   }
 
   bool ClassifyLoops() {
-    for (const Axis& loop : loops_)
+    for (const Axis& loop : loops_) {
       (IsSpatial(loop) ? stage_.spatial : stage_.reduce).push_back(loop);
+    }
     for (const Output& output : stage_.outputs) {
       if (!HasElementForEachPoint(output)) return false;
       for (const Axis& loop : loops_) {

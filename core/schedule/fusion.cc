@@ -91,8 +91,9 @@ class Fuser {
       }
     }
     for (size_t later = i + 1; !readers.empty() && later <= readers.back(); ++later) {
-      if (std::ranges::any_of(touched, [&](Buffer b) { return steps_[later].MayWrite(b); }))
+      if (std::ranges::any_of(touched, [&](Buffer b) { return steps_[later].MayWrite(b); })) {
         return {};
+      }
     }
     return readers;
   }
@@ -113,8 +114,9 @@ class Fuser {
       const bool packs = IsContraction(planner_, reader);
       for (const Load load : LoadsOf(reader, producer.outputs[0].buffer)) {
         Axes axes = reader.spatial;
-        if (MentionsAny(load, reader.reduce))
+        if (MentionsAny(load, reader.reduce)) {
           axes.insert(axes.end(), reader.reduce.begin(), reader.reduce.end());
+        }
         if (packs && MentionsAny(load, reader.reduce)) {
           std::erase_if(axes, [&](const Axis& axis) { return !Mentions(load, axis.var); });
         }
@@ -137,8 +139,9 @@ class Fuser {
     }
     // A check of an index belongs to the buffer that it names, and would be lost with it.
     for (const size_t reader : readers) {
-      if (std::ranges::any_of(LoadsOf(*steps_[reader].stage, output.buffer), &Node::may_fault))
+      if (std::ranges::any_of(LoadsOf(*steps_[reader].stage, output.buffer), &Node::may_fault)) {
         return;
+      }
     }
     const auto replace = [&](Node node) {
       const Load load = node.As<Load>();

@@ -43,8 +43,9 @@ Stmt EmitPointwise(Planner& planner, Stage stage, Threads threads) {
     return EmitTransposing(planner, stage, cross, threads);
   }
   Axis axis = stage.spatial.back();
-  if (planner.Estimate(axis.extent) < kMinInnerExtent)
+  if (planner.Estimate(axis.extent) < kMinInnerExtent) {
     axis = planner.ChooseVectorAxis(stage, false);
+  }
   if (!axis.var) return planner.Nest(stage.spatial, planner.StoreAll(stage.outputs), threads);
 
   Axes outer = Without(stage.spatial, axis.var);

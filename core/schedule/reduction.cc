@@ -18,8 +18,11 @@ constexpr int64_t kStrip = 4096;
 constexpr double kFewTasks = 4;
 constexpr double kWorkWorthCutting = 65536;
 constexpr int64_t kParts = 16;
-// Operations in a fully unrolled window.
+// A window that is unrolled whole has at most this many operations, and this many steps a side.
 constexpr int64_t kUnrollBudget = 400;
+constexpr int64_t kWindowSide = 7;
+constexpr int64_t kLongStep = 12;
+constexpr double kManyRows = 64;
 
 using Point = NodeMap<Node>;
 
@@ -34,7 +37,7 @@ class ReductionEmitter {
         axis_(planner.ChooseVectorAxis(stage_, combiners_.has_value())) {
     for (const Accumulator& sum : stage_.accumulators) step_cost_ += 1 + ArithmeticCost(sum.next);
     // Long steps overlap by themselves, and need registers for their own values.
-    const int64_t budget = step_cost_ > 12 ? kChains / 4 : kChains;
+    const int64_t budget = step_cost_ > kLongStep ? kChains / 4 : kChains;
     chains_ =
         std::bit_floor<uint64_t>(std::max<int64_t>(budget / std::ssize(stage_.accumulators), 1));
   }
@@ -96,13 +99,15 @@ class ReductionEmitter {
 
   // A tile in registers would read a sliver of each of many long rows, which defeats prefetching.
   bool ReadsLongRows() {
-    return p_.Points(stage_.reduce) >= 64 && p_.Estimate(axis_.extent) > 2 * chains_ * lanes_;
+    return p_.Points(stage_.reduce) >= kManyRows &&
+           p_.Estimate(axis_.extent) > 2 * chains_ * lanes_;
   }
 
   int64_t SpatialTile() {
     const int64_t extent = p_.Estimate(axis_.extent);
-    if (!axis_.extent.Is<Constant>())
+    if (!axis_.extent.Is<Constant>()) {
       return ReadsLongRows() ? kStrip / 8 : lanes_ * std::min<int64_t>(chains_, 4);
+    }
     if (!ReadsLongRows()) return lanes_ * chains_;
     int64_t strips = CeilDiv(extent, kStrip);
     if (strips > 1) strips = RoundUp(strips, 2);
@@ -165,8 +170,9 @@ class ReductionEmitter {
       size = std::min(size, kUnrollBudget);
       const auto step = [&](Expr k) { return Substitute(body, axis.var, k); };
       body = p_.Loop(axis.var.name(), axis.extent, step,
-                     size < kUnrollBudget && p_.Estimate(axis.extent) <= 7 ? LoopKind::kUnrolled
-                                                                           : LoopKind::kSerial);
+                     size < kUnrollBudget && p_.Estimate(axis.extent) <= kWindowSide
+                         ? LoopKind::kUnrolled
+                         : LoopKind::kSerial);
     }
     return body;
   }

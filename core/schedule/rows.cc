@@ -104,8 +104,9 @@ class RowEmitter {
   // of whatever the group writes.
   bool CanShare(const Group& group, size_t level) {
     for (const Stage& stage : group) {
-      if (!planner_.ProveEqual(stage.spatial[level].extent, group[0].spatial[level].extent))
+      if (!planner_.ProveEqual(stage.spatial[level].extent, group[0].spatial[level].extent)) {
         return false;
+      }
     }
     return std::ranges::all_of(Written(group), [&](Buffer buffer) {
       return SlicedDimension(group, buffer, level).has_value();
@@ -180,8 +181,9 @@ class RowEmitter {
     const Axis along = busiest.spatial[0];
     const Var row = shared.back().var;
     const double length = planner_.Points({along});
-    if (length > kMaxPrefetchedRow || length * planner_.Points(shared) < kMinPrefetchedPoints)
+    if (length > kMaxPrefetchedRow || length * planner_.Points(shared) < kMinPrefetchedPoints) {
       return;
+    }
     for (const Stage& stage : group) {
       if (stage.spatial.size() + stage.reduce.size() != 1) continue;
       const Axis& own = stage.IsPointwise() ? stage.spatial[0] : stage.reduce[0];
@@ -199,8 +201,9 @@ class RowEmitter {
   Stmt EmitGroup(Group group, size_t depth, size_t first, size_t end) {
     Nodes row;
     for (const Buffer buffer : Written(group)) {
-      if (IsUsedOnlyIn(buffer, first, end))
+      if (IsUsedOnlyIn(buffer, first, end)) {
         row.push_back(MakeAllocate(Shrink(group, buffer, depth)));
+      }
     }
     const Axes shared = Leading(group[0].spatial, depth);
     for (Stage& stage : group) {

@@ -7,8 +7,9 @@ namespace {
 
 Nodes Values(const Stage& stage) {
   Nodes values;
-  for (const Accumulator& sum : stage.accumulators)
+  for (const Accumulator& sum : stage.accumulators) {
     values.insert(values.end(), {sum.init, sum.next});
+  }
   for (const Output& output : stage.outputs) values.push_back(output.value);
   return values;
 }

@@ -56,8 +56,9 @@ class Tabulator {
     const auto may_be_empty = [&](const Axis& axis) {
       return planner_.Bounds(axis.extent).low < 1;
     };
-    if (std::ranges::any_of(stage.reduce, [&](auto& a) { return MentionsAny(a.extent, all); }))
+    if (std::ranges::any_of(stage.reduce, [&](auto& a) { return MentionsAny(a.extent, all); })) {
       return {};
+    }
     Expr found;
     Walk(stage.Expressions(), [&](Node node) {
       if (!node.Is<Call>()) return !node.Is<Load>();

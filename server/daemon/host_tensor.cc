@@ -55,8 +55,9 @@ absl::Status ValuesToData(v1::HostTensor& tensor) {
                   tensor.data().size());
   }
   if (!tensor.data().empty()) return refuse("it has both data and values");
-  if (IsNarrowFloat(*type))
+  if (IsNarrowFloat(*type)) {
     return refuse("a tensor of ", tensor.dtype(), " needs data, not values");
+  }
   if (tensor.values_size() != layout.end) {
     return refuse("shape ", shape, " needs ", layout.end, " values, got ", tensor.values_size());
   }

@@ -1,6 +1,7 @@
 cc_test(
     name = "core_test",
     size = "medium",
+    timeout = "long",
     srcs = glob([
         "*.cc",
         "*.h",

@@ -138,8 +138,9 @@ Outcome Kernel::Run(const std::function<int32_t(KernelContext*, const uint64_t*)
     }
     const size_t bytes = Bytes(parameter.type());
     std::byte* data = storage.emplace_back(inputs_[i].size() * bytes, bytes).data();
-    for (size_t j = 0; j < inputs_[i].size(); ++j)
+    for (size_t j = 0; j < inputs_[i].size(); ++j) {
       std::memcpy(data + j * bytes, &inputs_[i][j].bits, bytes);
+    }
     slots.push_back(aliases_.contains(i) ? slots[aliases_.at(i)] : std::bit_cast<uint64_t>(data));
   }
   slots.insert(slots.end(), symbols_.begin(), symbols_.end());

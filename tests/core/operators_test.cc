@@ -17,8 +17,9 @@ Tensor EdgeValues(Type type) {
        {0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 7.0, -8.0, 33.0, 300.7, 1e10, -1e19, 0x1p31}) {
     values.push_back(Value::FromDouble(type, number));
   }
-  for (const double special : {INFINITY, -INFINITY, NAN})
+  for (const double special : {INFINITY, -INFINITY, NAN}) {
     values.push_back(Value::FromDouble(type, special));
+  }
   return values;
 }
 

@@ -41,8 +41,9 @@ std::string Indices(const Dimensions& dimensions) {
 
 int64_t Points(const Dimensions& dimensions) {
   int64_t points = 1;
-  for (const Dimension& dimension : dimensions)
+  for (const Dimension& dimension : dimensions) {
     points *= std::max<int64_t>(dimension.extent.value, 1);
+  }
   return points;
 }
 
@@ -80,8 +81,9 @@ class Generator {
     return choices[Below(std::ssize(choices))];
   }
   void Shuffle(Dimensions& dimensions) {
-    for (int64_t i = 1; i < std::ssize(dimensions); ++i)
+    for (int64_t i = 1; i < std::ssize(dimensions); ++i) {
       std::swap(dimensions[i], dimensions[Below(i + 1)]);
+    }
   }
 
   Dimension Loop(const Extent& extent) { return {extent, StrCat("v", names_++)}; }
@@ -124,8 +126,9 @@ class Generator {
       };
       if (std::ranges::all_of(dimensions, has_loop)) return At(name, dimensions);
     }
-    if (!loops.empty() && OneIn(5))
+    if (!loops.empty() && OneIn(5)) {
       return Substitute("T.Cast('$0', $1 % 5)", type_, Pick(loops).index);
+    }
     const Dimensions dimensions = SomeOf(loops);
     return At(Input(dimensions), dimensions);
   }

@@ -122,16 +122,18 @@ TEST(Schedule, ASymbolicReshapeIsACopy) {
       Script("A: T.Buffer((n, m, m)), B: T.Buffer((n * m * m,))",
              "for i in range(n * m * m):\n  B[i] = A[i // m // m % n, i // m % m, i % m]");
   EXPECT_THAT(Shown(script, "lowered"), Not(ContainsRegex("A\\[[^\n]*(//|%) m")));
-  for (const int m : {0, 1, 7})
+  for (const int m : {0, 1, 7}) {
     EXPECT_TRUE(Kernel(script, {{"n", 3}, {"m", m}}).AgreesEverywhere()) << m;
+  }
 }
 
 TEST(Schedule, ALongSumIsSharedAmongThreads) {
   const std::string script =
       Script("A: T.Buffer((n,)), B: T.Buffer(())", "for k in range(n):\n  B[()] += A[k]");
   EXPECT_THAT(Shown(script, "lowered"), HasSubstr("T.parallel"));
-  for (const int n : {0, 1, 127, 5003})
+  for (const int n : {0, 1, 127, 5003}) {
     EXPECT_TRUE(Kernel(script, {{"n", n}}).AgreesEverywhere()) << n;
+  }
 }
 
 TEST(Compiler, ConcurrentCompilesGiveTheSameBytes) {

@@ -16,8 +16,9 @@ std::vector<double> Numbers(const Tensor& tensor) {
 }
 
 void Fill(Tensor& tensor, const std::vector<double>& numbers) {
-  for (size_t i = 0; i < tensor.size(); ++i)
+  for (size_t i = 0; i < tensor.size(); ++i) {
     tensor[i] = Value::FromDouble(tensor[i].type, numbers[i % numbers.size()]);
+  }
 }
 
 constexpr char kMatmul[] = R"(for i, j, k in T.grid(n, n, m):
@@ -153,8 +154,9 @@ TEST(Semantics, HalfPrecisionSumsDoNotStall) {
 
 TEST(Semantics, AFlatSumOfTwentyThousandTermsIsOrdinary) {
   std::string sum = "A[i]";
-  for (int term = 1; term < 20'000; ++term)
+  for (int term = 1; term < 20'000; ++term) {
     absl::StrAppend(&sum, " + A[(i + ", term % 50, ") % 64]");
+  }
   const Kernel kernel(
       Script("A: T.Buffer((64,)), B: T.Buffer((4,))", "for i in range(4):\n  B[i] = " + sum));
   EXPECT_TRUE(Same(kernel.RunCompiled({HostTarget()}), kernel.Interpret()));
@@ -185,8 +187,9 @@ TEST(Faults, AnIndexFromDataIsCheckedWhereverTheScheduleMovesIt) {
       EXPECT_TRUE(kernel.AgreesEverywhere());
       kernel.input(0)[29] = Value::FromInt(Type::kInt32, bad);
       ExpectOutOfBounds(kernel.Interpret(), 5, bad, 20);
-      for (const CpuTarget& target : AllTargets())
+      for (const CpuTarget& target : AllTargets()) {
         ExpectOutOfBounds(kernel.RunCompiled({target}), 5, bad, 20);
+      }
     }
   }
 }

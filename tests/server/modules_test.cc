@@ -19,8 +19,9 @@ using testing::IsEmpty;
 // Functions f0, f1... that add these constants.
 std::string ModuleSource(const std::vector<int>& constants) {
   std::string body;
-  for (size_t i = 0; i < constants.size(); ++i)
+  for (size_t i = 0; i < constants.size(); ++i) {
     body += AddSource(absl::StrCat("f", i), constants[i]);
+  }
   return "@I.ir_module\nclass Module:" + absl::StrReplaceAll("\n" + body, {{"\n", "\n    "}});
 }
 

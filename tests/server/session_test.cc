@@ -49,8 +49,9 @@ Message Parse(std::string_view text) {
 std::string Launch(int kernel, const std::vector<std::string>& arguments,
                    std::string_view rest = "") {
   std::string text = absl::StrCat("commands { launch { kernel: ", kernel, " ", rest);
-  for (const std::string& argument : arguments)
+  for (const std::string& argument : arguments) {
     absl::StrAppend(&text, " arguments {", argument, "}");
+  }
   return text + "} }";
 }
 

@@ -100,10 +100,12 @@ llvm::Value* Emitter::EmitCall(Call call) {
 
   Values args;
   for (const Expr operand : operands) args.push_back(Emit(operand));
-  if (const Expr wide = WithoutNarrowFloats(call, shared_.target.converts_float16))
+  if (const Expr wide = WithoutNarrowFloats(call, shared_.target.converts_float16)) {
     return Emit(wide);
-  if (const Expr simpler = info.expand != nullptr ? info.expand(operands) : Expr())
+  }
+  if (const Expr simpler = info.expand != nullptr ? info.expand(operands) : Expr()) {
     return Emit(simpler);
+  }
   if (op == Op::kCheckedIndex) return EmitCheckedIndex(args);
   Unify(args);
   if (!info.llvm_intrinsic.empty()) {
@@ -175,8 +177,9 @@ llvm::Value* Emitter::Fork(llvm::Value* condition, Emission then_value, Emission
 llvm::Value* Emitter::EmitLaneComparison(Call call) {
   constexpr int64_t kLimit = 1 << 30;
   const std::optional<Predicate> predicate = PredicateOf(call.op(), kIndexType);
-  if (!lane_ || !predicate || call.args()[0].type() != kIndexType || call.has_load())
+  if (!lane_ || !predicate || call.args()[0].type() != kIndexType || call.has_load()) {
     return nullptr;
+  }
   const std::optional<Polynomial> gap =
       shared_.simplifier.Difference(call.args()[0], call.args()[1]);
   const int64_t slope = gap ? gap->Slope(lane_).value_or(0).AsConstant().value_or(0) : 0;

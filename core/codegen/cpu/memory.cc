@@ -184,8 +184,9 @@ void Emitter::EmitStore(Assign assign) {
   const Buffer buffer = assign.buffer();
   const Expr index = assign.indices()[0];
   llvm::Value* value = Emit(assign.value());
-  if (buffer.type() == Type::kBool)
+  if (buffer.type() == Type::kBool) {
     value = ir_.CreateZExt(value, value->getType()->getWithNewBitWidth(8));
+  }
   const auto write = [&](llvm::Value* what, llvm::Value* address) {
     Tag(buffer, ir_.CreateAlignedStore(what, address, AlignmentOf(buffer)));
   };
@@ -207,8 +208,9 @@ void Emitter::EmitStore(Assign assign) {
                                         AlignmentOf(buffer), mask_));
   } else {
     uint64_t lane = 0;
-    for (llvm::Value* address : LaneAddresses(buffer, index))
+    for (llvm::Value* address : LaneAddresses(buffer, index)) {
       write(ir_.CreateExtractElement(value, lane++), address);
+    }
   }
 }
 

@@ -74,8 +74,9 @@ Expr WithoutNarrowFloats(Call call, bool cpu_converts_float16) {
   Nodes args = call.fields().args;
   const bool is_narrow =
       IsNarrowFloat(call.type()) || (!args.empty() && IsNarrowFloat(args[0].type()));
-  if (!is_narrow || call.op() == Op::kReinterpret || Info(call.op()).signature.has_condition)
+  if (!is_narrow || call.op() == Op::kReinterpret || Info(call.op()).signature.has_condition) {
     return {};
+  }
   if (call.op() == Op::kCast) {
     return call.type() == args[0].type() ? args[0]
                                          : LowerCast(call.type(), args[0], cpu_converts_float16);

@@ -146,8 +146,9 @@ Expr ExpressionReader::ReadConstant(Object object) {
     return MakeConstant(store_, Value::FromDouble(type, object.Float("value")));
   }
   const WideInt number = object["value"].AsInteger();
-  if (IsFloat(type) || !python::Fits(number, type))
+  if (IsFloat(type) || !python::Fits(number, type)) {
     object.Fail("'value' does not fit ", Name(type));
+  }
   return MakeConstant(store_, Value::FromInt(type, number));
 }
 

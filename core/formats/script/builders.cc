@@ -165,8 +165,9 @@ using MemberMap = absl::flat_hash_map<std::pair<Namespace, std::string_view>, Me
 MemberMap AllMembers() {
   MemberMap all;
   for (const std::span<const Builder> builders : {{kValueBuilders}, StatementBuilders()}) {
-    for (const Builder& builder : builders)
+    for (const Builder& builder : builders) {
       all.try_emplace({builder.space, builder.name}, &builder);
+    }
   }
   for (const Member& member : kMembers) {
     for (const std::string_view name : absl::StrSplit(member.names, ' ')) {

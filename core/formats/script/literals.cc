@@ -130,8 +130,9 @@ std::optional<WideInt> ComputeInteger(Op op, WideInt a, WideInt b) {
 std::string_view Decode(Context& context, const Syntax& literal) {
   std::string_view text = literal.text;
   const char prefix = absl::ascii_isalpha(text[0]) ? absl::ascii_tolower(text[0]) : 'u';
-  if (prefix == 'f' || prefix == 'b')
+  if (prefix == 'f' || prefix == 'b') {
     context.Fail(literal, prefix == 'f' ? "f" : "byte", "-strings are not supported");
+  }
   text.remove_prefix(absl::ascii_isalpha(text[0]));
   const size_t width = text.size() >= 6 && text[1] == text[0] ? 3 : 1;
   text = text.substr(width, text.size() - 2 * width);

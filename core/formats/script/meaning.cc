@@ -15,8 +15,9 @@ std::string Describe(const Operand& operand) {
                         [](std::string_view) -> Text { return "a string"; },
                         [](List list) -> Text { return list.is_dict ? "a dict" : "a tuple"; },
                         [](Node node) -> Text {
-                          if (node.Is<AnyExpr>())
+                          if (node.Is<AnyExpr>()) {
                             return absl::StrCat("a value of type ", Name(node.type()));
+                          }
                           return node.Is<Buffer>()
                                      ? absl::StrCat("the buffer '", Buffer(node).name(), "'")
                                      : "a region";

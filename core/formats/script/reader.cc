@@ -16,8 +16,9 @@ bool IsClassicSpelling(const Syntax& syntax) {
   if (syntax.form == Form::kImport) return syntax.children.back()->text == "tir";
   if (syntax.form == Form::kAttribute) return syntax.text == "block" || syntax.text == "block_attr";
   for (size_t i = 0; syntax.form == Form::kDict && i < syntax.children.size(); i += 2) {
-    if (syntax[i].form == Form::kString && syntax[i].text.substr(1).starts_with("tir."))
+    if (syntax[i].form == Form::kString && syntax[i].text.substr(1).starts_with("tir.")) {
       return true;
+    }
   }
   return false;
 }
