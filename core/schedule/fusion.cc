@@ -73,7 +73,7 @@ class Fuser {
   // The stages that read what step `i` makes, if it could as well run as late as the last of them.
   std::vector<size_t> ReadersThatCanWait(size_t i) {
     const std::optional<Stage>& stage = steps_[i].stage;
-    if (!stage || stage->outputs.size() != 1) return {};
+    if (stage->outputs.size() != 1) return {};
     const Buffer made = stage->outputs[0].buffer;
     if (!temporaries_.contains(made) || stage->Reads(made) || !FillsItsOutput(*stage)) return {};
     std::vector<size_t> readers = UsersAfter(i, made);
@@ -127,8 +127,9 @@ class Fuser {
   }
 
   void Inline(size_t i) {
+    if (!steps_[i].stage || !steps_[i].stage->IsPointwise()) return;
     const std::vector<size_t> readers = ReadersThatCanWait(i);
-    if (readers.empty() || !steps_[i].stage->IsPointwise()) return;
+    if (readers.empty()) return;
     const Output output = steps_[i].stage->outputs[0];
     const double repeats = Repetition(*steps_[i].stage, readers) - 1;
     const auto cost = static_cast<double>(ArithmeticCost(output.value));
@@ -157,8 +158,9 @@ class Fuser {
   }
 
   void MergeIntoReader(size_t i) {
+    if (!steps_[i].stage || steps_[i].stage->IsPointwise()) return;
     const std::vector<size_t> readers = ReadersThatCanWait(i);
-    if (readers.size() != 1 || steps_[i].stage->IsPointwise()) return;
+    if (readers.size() != 1) return;
     Stage producer = *steps_[i].stage;
     Stage& reader = *steps_[readers[0]].stage;
     const std::vector<Load> loads = LoadsOf(reader, producer.outputs[0].buffer);
