@@ -18,6 +18,13 @@ namespace {
 constexpr std::string_view kMagic("\x89KILN\r\n\0", 8);
 constexpr uint32_t kVersion = 1;
 
+// Whether any other node is shared is an accident of its making, so each use is written anew. That
+// goes for a call too, whose regions are not interned.
+bool IsWrittenOnce(Node node) {
+  return node.Is<AnyParameter>() || node.Is<Function>() ||
+         (node.Is<AnyExpr>() && !node.Contains(Kind::kInvoke));
+}
+
 class Writer {
  public:
   explicit Writer(v1::NameTable* set_apart) : set_apart_(set_apart) {}
@@ -39,9 +46,10 @@ class Writer {
         written.push_back(number);
       } else if (const Node child = node.children()[frames.back().next_child++]; !child) {
         written.push_back(0);
-      } else if (const auto found = shared_.find(child); found != shared_.end()) {
+      } else if (const auto found = Shared(child).find(child); found != Shared(child).end()) {
         written.push_back(found->second);
       } else {
+        if (child.Is<Function>()) locals_.emplace_back();
         frames.push_back({child, 0});
       }
     }
@@ -57,13 +65,15 @@ class Writer {
     v1::TableNode& entry = *table_->add_nodes();
     const uint32_t number = table_->nodes_size();
     entry.set_kind(StringNumber(kind.name));
-    if (node.type() != Type::kVoid) entry.set_type(StringNumber(Name(node.type())));
+    if (node.type() != Type::kVoid) entry.set_type(TypeNumber(node.type()));
     for (size_t i = 0; i < kind.fields.size(); ++i) {
       const FieldInfo& field = kind.fields[i];
       if (field.is_operator) {
         entry.add_fields(StringNumber(Operators()[node.NumberOf(i)].name));
       } else if (field.form == FieldInfo::kNumber) {
-        entry.add_fields(node.NumberOf(i));
+        // Who else may call a function is no part of what it does.
+        const bool is_left_out = set_apart_ != nullptr && field.name == "is_private";
+        entry.add_fields(is_left_out ? 0 : node.NumberOf(i));
       } else if (field.role == Role::kName && set_apart_ != nullptr) {
         (*set_apart_->mutable_names())[number] = node.TextOf(i);
         entry.add_fields(0);
@@ -81,22 +91,33 @@ class Writer {
     } else if (node.origin() != 0 && node.Is<AnyStmt>()) {
       (*set_apart_->mutable_lines())[number] = node.origin();
     }
-    // Whether any other node is shared is an accident of its making, so each use is written anew.
-    if (node.Is<AnyExpr>() || node.Is<Buffer>()) shared_[node] = number;
+    if (IsWrittenOnce(node)) Shared(node)[node] = number;
+    if (node.Is<Function>()) locals_.pop_back();
+    return number;
+  }
+
+  NodeMap<uint32_t>& Shared(Node node) { return node.Is<Function>() ? functions_ : locals_.back(); }
+
+  uint32_t TypeNumber(Type type) {
+    uint32_t& number = types_[type];
+    if (number == 0) number = StringNumber(Name(type));
     return number;
   }
 
   uint32_t StringNumber(std::string_view text) {
     if (text.empty()) return 0;
-    const auto [entry, is_new] = strings_.try_emplace(text, strings_.size() + 1);
-    if (is_new) table_->add_strings(text);
-    return entry->second;
+    if (const auto found = strings_.find(text); found != strings_.end()) return found->second;
+    table_->add_strings(text);
+    return strings_[*table_->strings().rbegin()] = table_->strings_size();
   }
 
   v1::NameTable* const set_apart_;
   google::protobuf::Arena arena_;
   v1::NodeTable* const table_ = google::protobuf::Arena::Create<v1::NodeTable>(&arena_);
-  NodeMap<uint32_t> shared_;
+  NodeMap<uint32_t> functions_;
+  // For each function that is open. Whether two functions share a variable is an accident too.
+  std::vector<NodeMap<uint32_t>> locals_{1};
+  absl::flat_hash_map<Type, uint32_t> types_;
   absl::flat_hash_map<std::string_view, uint32_t> strings_;
 };
 
