@@ -27,6 +27,8 @@ cc_library(
         "//core/formats/json",
         "//core/formats/script",
         "//core/ir",
+        "//core/ir:error_codes",
+        "//core/ir:verifier",
         "//proto:ir",
         "//proto:kernel",
         "@deps//:crypto",
@@ -60,6 +62,7 @@ cc_library(
     deps = [
         ":python",
         "//core/ir",
+        "//core/ir:verifier",
         "@deps//:protobuf",  # For its UTF-8 check.
     ],
 )

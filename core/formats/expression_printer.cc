@@ -137,7 +137,7 @@ class ExpressionPrinter {
       PrintFirstOperand(call, PrecedenceOf(call));
     } else {
       OpenCall(call);
-      if (Info(call.op()).signature.result == OperatorSignature::kGiven) {
+      if (Info(call.op()).signature.result() == OperatorSignature::kGiven) {
         out_ += Quote(Name(call.type())) + ", ";
       }
       PrintList("", call.args(), ")");

@@ -171,6 +171,13 @@ Node NormalNode(Node node) {
     case Kind::kLet:
     case Kind::kAllocate:
     case Kind::kWhile:
+    case Kind::kAddress:
+    case Kind::kStorage:
+    case Kind::kInvoke:
+    case Kind::kView:
+    case Kind::kMatch:
+    case Kind::kJump:
+    case Kind::kReturn:
     case Kind::kAssert:
     case Kind::kModule:
       return node;

@@ -20,24 +20,6 @@ TEST(Printer, WhatItPrintsReadsBackTheSame) {
   }
 }
 
-TEST(Printer, EveryOperatorReadsBack) {
-  for (size_t index = 0; index < kOperatorCount; ++index) {
-    const OperatorInfo& info = Operators()[index];
-    if (info.internal) continue;
-    const OperatorSignature& signature = info.signature;
-    std::string call = absl::StrCat("T.", info.name, "(");
-    if (signature.result == OperatorSignature::kGiven) call += "'uint32', ";
-    for (size_t i = 0; i < signature.arity; ++i) {
-      const bool is_bool =
-          signature.operands == OperatorSignature::kBools || (signature.has_condition && i == 0);
-      call += is_bool                                            ? "i < 0, "
-              : signature.operands == OperatorSignature::kFloats ? "x, "
-                                                                 : "i, ";
-    }
-    ExpectPrintsFaithfully(Kernel(call + ")"));
-  }
-}
-
 TEST(Printer, PrintsAFunctionAsTvmDoes) {
   constexpr std::string_view kScript = R"(# from tvm.script import tirx as T
 

@@ -14,6 +14,7 @@ cc_library(
         "//core/formats:python",
         "//core/formats:spellings",
         "//core/ir",
+        "//core/ir:verifier",
         "@deps//:rapidjson",
     ],
 )

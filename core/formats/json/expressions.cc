@@ -6,6 +6,7 @@
 #include "core/formats/python.h"
 #include "core/formats/spellings.h"
 #include "core/ir/builder.h"
+#include "core/ir/calls.h"
 #include "core/ir/verifier.h"
 
 namespace kiln::json {
@@ -49,8 +50,8 @@ std::string_view Unqualified(std::string_view name) { return name.substr(name.fi
 // The number of operands of a node such as prim.Add; 0 for any other.
 size_t ArityOf(Object object) {
   if (!object.type().starts_with("prim.")) return 0;
-  const auto found = Spellings().find(Unqualified(object.type()));
-  return found == Spellings().end() ? 0 : Info(found->second.op).signature.arity;
+  const std::optional<Op> op = FindOperator(Unqualified(object.type()));
+  return op ? Info(*op).signature.parameters().size() : 0;
 }
 
 // Whether `product` is a times b, as TVM writes and folds it.
@@ -158,12 +159,12 @@ Expr ExpressionReader::ReadCall(Object call) {
   const std::string_view name = op.AsText();
   if (Unqualified(name) != "reinterpret") {
     // The operator is checked first: it says more than its operands would.
-    if (!Spellings().contains(Unqualified(name))) return ApplyNamed(call, name, {});
+    if (!FindOperator(Unqualified(name))) return ApplyNamed(call, name, {});
     return ApplyNamed(call, name, ReadExprs(call["args"]));
   }
   const Type type = ReadType(call["ty"]);
   const Nodes args = ReadExprs(call["args"]);
-  const absl::StatusOr<Type> result = ResultType(Op::kReinterpret, args, type);
+  const absl::StatusOr<Type> result = ResultType({store_, Op::kReinterpret, args, type});
   if (result.ok()) return Reinterpret(type, args[0]);
   call.Fail(result.status().message());
   return StandIn();
@@ -177,12 +178,12 @@ Expr ExpressionReader::ReadLet(Object let) {
 }
 
 Expr ExpressionReader::ApplyNamed(Object object, std::string_view name, Nodes args) {
-  const auto found = Spellings().find(Unqualified(name));
-  if (found == Spellings().end()) {
+  const std::optional<Op> op = FindOperator(Unqualified(name));
+  if (!op) {
     object.Fail("Kiln does not support the operator '", name, "'");
     return StandIn();
   }
-  const absl::StatusOr<Expr> result = found->second.Apply(std::move(args));
+  const absl::StatusOr<Expr> result = BuildCall(store_, *op, std::move(args));
   if (result.ok()) return *result;
   object.Fail(result.status().message());
   return StandIn();
