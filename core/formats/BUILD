@@ -9,6 +9,11 @@ cc_library(
     name = "formats",
     srcs = [
         "canonical.cc",
+        "compare.cc",
+        "draft.cc",
+        "draft.h",
+        "node_table.cc",
+        "node_table.h",
         "normal_form.cc",
         "normal_form.h",
         "source.cc",
@@ -16,6 +21,7 @@ cc_library(
     ],
     hdrs = [
         "canonical.h",
+        "compare.h",
         "source.h",
         "wire.h",
     ],
@@ -24,6 +30,7 @@ cc_library(
         ":diagnostics",
         ":printer",
         ":python",
+        ":terms",
         "//core/formats/json",
         "//core/formats/script",
         "//core/ir",
@@ -38,13 +45,17 @@ cc_library(
 cc_library(
     name = "printer",
     srcs = [
+        "dump.cc",
         "expression_printer.cc",
         "expression_printer.h",
         "names.cc",
         "names.h",
         "printer.cc",
     ],
-    hdrs = ["printer.h"],
+    hdrs = [
+        "dump.h",
+        "printer.h",
+    ],
     visibility = _USERS,
     deps = [
         ":python",
@@ -78,4 +89,14 @@ cc_library(
     srcs = ["spellings.cc"],
     hdrs = ["spellings.h"],
     deps = ["//core/ir"],
+)
+
+cc_library(
+    name = "terms",
+    srcs = ["terms.cc"],
+    hdrs = ["terms.h"],
+    deps = [
+        ":python",
+        "//core/ir",
+    ],
 )

@@ -39,7 +39,14 @@ std::string NumberText(Value value) {
                               : absl::StrCat(value.bits);
 }
 
+// Python's `and`, `or` and `not` ask for one truth, which a vector does not have.
+bool IsLogicOnVectors(Call call) {
+  return call.type().is_vector() &&
+         (call.op() == Op::kAnd || call.op() == Op::kOr || call.op() == Op::kNot);
+}
+
 const python::Infix* InfixOf(Call call) {
+  if (IsLogicOnVectors(call)) return nullptr;
   const auto* infix = std::ranges::find(python::kInfixes, call.op(), &python::Infix::op);
   // The language has `**` for literals alone.
   return infix == std::end(python::kInfixes) || infix->op == Op::kPow ? nullptr : infix;
@@ -47,7 +54,7 @@ const python::Infix* InfixOf(Call call) {
 
 Precedence PrecedenceOf(Node node) {
   const Call call = node.As<Call>();
-  if (!call) return Precedence::kAtom;
+  if (!call || IsLogicOnVectors(call)) return Precedence::kAtom;
   if (call.op() == Op::kNot) return Precedence::kNot;
   if (call.op() == Op::kBitNot) return Precedence::kUnary;
   const python::Infix* infix = InfixOf(call);
@@ -61,9 +68,31 @@ bool BracketsFirst(Call call) {
   return first < own || (first == own && own == Precedence::kComparison);
 }
 
+// TVM 0.27 knows a few operators only by their first alias.
+std::string_view SpellingOf(Op op) {
+  const bool is_aliased = op == Op::kRamp || op == Op::kBroadcast || op == Op::kVectorCombine;
+  const OperatorInfo& info = Info(op);
+  return is_aliased ? info.aliases.substr(0, info.aliases.find(' ')) : info.name;
+}
+
+// The type that goes before the operands, if any does.
+std::string LeadingType(Call call) {
+  const bool is_given = Info(call.op()).signature.result() == OperatorSignature::kGiven;
+  if (!is_given && call.op() != Op::kVectorCombine) return "";
+  const Type type = call.type();
+  if (call.op() == Op::kUndef && type == Type::kInt32) return "";
+  return type.is_pointer() && type != kHandleType ? PrintType(type) : Quote(Name(type));
+}
+
+bool IsWhole(Region region) {
+  return std::ranges::equal(region.ranges(), region.buffer().shape(), [](Range range, Expr size) {
+    return ConstantInt(range.begin()) == 0 && range.extent() == size;
+  });
+}
+
 class ExpressionPrinter {
  public:
-  explicit ExpressionPrinter(Names& names) : names_(names) {}
+  explicit ExpressionPrinter(Naming& names) : names_(names) {}
 
   std::string Take() && { return std::move(out_); }
 
@@ -75,10 +104,18 @@ class ExpressionPrinter {
     } else if (node.Is<Constant>()) {
       PrintConstant(node, /*may_be_bare=*/true);
     } else if (node.Is<AnyParameter>()) {
-      out_ += names_.Of(node);
+      out_ += names_.locals.Of(node);
     } else if (node.Is<Load>() || node.Is<Region>()) {
-      Print(node.children()[0]);
-      PrintList("[", node.children().subspan(1), node.children().size() == 1 ? "()]" : "]");
+      PrintSubscript(node);
+    } else if (node.Is<Address>()) {
+      out_ += "T.address_of(";
+      PrintSubscript(node);
+      out_ += ')';
+    } else if (node.Is<Storage>()) {
+      Print(Storage(node).buffer());
+      out_ += ".data";
+    } else if (node.Is<Invoke>()) {
+      PrintInvoke(node);
     } else if (node.Is<Range>()) {
       PrintRange(node);
     } else {
@@ -95,6 +132,20 @@ class ExpressionPrinter {
       Print(item);
     }
     out_ += close;
+  }
+
+  void PrintSubscript(Node access) {
+    Print(access.children()[0]);
+    PrintList("[", access.children().subspan(1), access.children().size() == 1 ? "()]" : "]");
+  }
+
+  [[gnu::noinline]] void PrintInvoke(Invoke invoke) {
+    Nodes args = invoke.fields().args;
+    for (Node& arg : args) {
+      if (arg.Is<Region>() && IsWhole(arg)) arg = Region(arg).buffer();
+    }
+    out_.append("Module.").append(names_.functions.Of(invoke.callee()));
+    PrintList("(", args, ")");
   }
 
   [[gnu::noinline]] void PrintConstant(Constant constant, bool may_be_bare) {
@@ -127,19 +178,24 @@ class ExpressionPrinter {
     }
   }
 
-  void OpenCall(Call call) { out_.append("T.").append(Info(call.op()).name).append("("); }
+  [[gnu::noinline]] void OpenCall(Call call) {
+    const std::string type = LeadingType(call);
+    absl::StrAppend(&out_, "T.", SpellingOf(call.op()), "(", type,
+                    type.empty() || call.args().empty() ? "" : ", ");
+  }
 
   void PrintCall(Call call) {
-    if (call.args().size() == 2) {
-      PrintSpine(SpineOf(call));
-    } else if (call.op() == Op::kNot || call.op() == Op::kBitNot) {
+    if (const std::vector<Call> spine = SpineOf(call); !spine.empty()) {
+      PrintSpine(spine);
+    } else if (call.op() == Op::kShuffle) {
+      const Call joined = AsCall(call.args()[0], Op::kVectorCombine);
+      PrintList("T.Shuffle([", joined ? joined.args() : call.args().first(1), "], ");
+      PrintList("[", call.args().subspan(1), "])");
+    } else if (PrecedenceOf(call) != Precedence::kAtom) {
       out_ += call.op() == Op::kNot ? "not " : "~";
       PrintFirstOperand(call, PrecedenceOf(call));
     } else {
       OpenCall(call);
-      if (Info(call.op()).signature.result() == OperatorSignature::kGiven) {
-        out_ += Quote(Name(call.type())) + ", ";
-      }
       PrintList("", call.args(), ")");
     }
   }
@@ -169,16 +225,21 @@ class ExpressionPrinter {
     }
   }
 
-  Names& names_;
+  Naming& names_;
   std::string out_;
 };
 
 }  // namespace
 
-std::string PrintExpression(Node node, Names& names) {
+std::string PrintExpression(Node node, Naming& names) {
   ExpressionPrinter printer(names);
   printer.Print(node);
   return std::move(printer).Take();
+}
+
+std::string PrintType(Type type) {
+  if (!type.is_pointer() || type == kHandleType) return "T." + Name(type);
+  return "T.handle(" + Quote(Name(type.pointee())) + ")";
 }
 
 std::string Quote(std::string_view text) {

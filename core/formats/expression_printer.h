@@ -10,7 +10,10 @@
 namespace kiln {
 
 // Takes an expression, a buffer, a range, a region or a datum.
-std::string PrintExpression(Node node, Names& names);
+std::string PrintExpression(Node node, Naming& names);
+
+// As an annotation: `T.int32`, `T.handle("float32")`.
+std::string PrintType(Type type);
 
 // A string literal.
 std::string Quote(std::string_view text);

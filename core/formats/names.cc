@@ -5,7 +5,9 @@
 #include "core/formats/python.h"
 
 namespace kiln {
+namespace {
 
+// The nearest thing to `name` that Python allows as one.
 std::string AsIdentifier(std::string_view name, std::string_view if_empty) {
   if (name.empty()) return std::string(if_empty);
   std::string identifier = absl::ascii_isdigit(name[0]) ? "_" : "";
@@ -20,6 +22,13 @@ std::string AsIdentifier(std::string_view name, std::string_view if_empty) {
   return python::IsKeyword(identifier) ? identifier + "_" : identifier;
 }
 
+std::string StemOf(Node node) {
+  if (node.Is<Function>()) return AsIdentifier(Function(node).name(), "main");
+  return AsIdentifier(NameOf(node), node.Is<Var>() ? "v" : "buffer");
+}
+
+}  // namespace
+
 std::string Names::Bind(Node node) {
   if (!chosen_.contains(node)) bound_.push_back(node);
   return Of(node);
@@ -32,8 +41,7 @@ std::string Names::Of(Node node) {
 }
 
 std::string Names::Choose(Node node) {
-  const std::string stem = node.Is<Var>() ? AsIdentifier(Var(node).name(), "v")
-                                          : AsIdentifier(Buffer(node).name(), "buffer");
+  const std::string stem = StemOf(node);
   std::string name = stem;
   while (!taken_.insert(name).second) name = absl::StrCat(stem, "_", ++suffixes_[stem]);
   return name;

@@ -1,8 +1,8 @@
-// Chooses the names under which variables and buffers are printed.
+// Chooses the names under which variables, buffers and functions are printed.
 #pragma once
 
 #include <string>
-#include <string_view>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -10,12 +10,11 @@
 
 namespace kiln {
 
-// The nearest thing to `name` that Python allows as one.
-std::string AsIdentifier(std::string_view name, std::string_view if_empty);
-
 // No two nodes that are in scope together get one name.
 class Names {
  public:
+  explicit Names(absl::flat_hash_set<std::string> reserved = {}) : taken_(std::move(reserved)) {}
+
   // Names the node until the innermost NameScope ends.
   std::string Bind(Node node);
   // A node that is not bound gets a name for good.
@@ -27,10 +26,16 @@ class Names {
   std::string Choose(Node node);
 
   NodeMap<std::string> chosen_;
-  absl::flat_hash_set<std::string> taken_ = {"T", "I", "range"};
+  absl::flat_hash_set<std::string> taken_;
   // The last suffix given to each stem, so that many namesakes take linear time.
   absl::flat_hash_map<std::string, int> suffixes_;
   Nodes bound_;
+};
+
+// Functions are reached through their module, so no local name hides one.
+struct Naming {
+  Names functions;
+  Names locals{{"T", "I", "Module", "range"}};
 };
 
 class NameScope {

@@ -1,6 +1,7 @@
 #include "core/formats/printer.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
@@ -35,18 +36,27 @@ Expr AsBoundOf(Var var, Expr bound) {
 class Printer {
  public:
   std::string Print(Node node) && {
-    if (node.Is<Module>()) {
+    if (node.Is<Module>() || (node.Is<Function>() && node.Contains(Kind::kInvoke))) {
       Line("# from tvm.script import ir as I\n# from tvm.script import tirx as T\n");
       PrintModule(node);
     } else if (node.Is<Function>()) {
       Line("# from tvm.script import tirx as T\n");
-      PrintFunction(node);
+      PrintFunction(node, Function(node).is_private());
     } else if (node.Is<AnyStmt>()) {
       PrintStatement(node);
+    } else if (node.Is<BlockAxis>()) {
+      PrintAxis(node);
     } else {
       return Text(node);
     }
     return std::move(out_);
+  }
+
+  // Its first line is the heading.
+  std::string Introduce(Node node) && {
+    if (node.Is<Function>()) return Definition(node);
+    if (node.Is<AnyParameter>()) return Declaration(node);
+    return std::move(*this).Print(node);
   }
 
  private:
@@ -67,7 +77,7 @@ class Printer {
 
   void Indented(absl::FunctionRef<void()> print) {
     const size_t start = out_.size();
-    const NameScope scope(names_);
+    const NameScope scope(names_.locals);
     ++depth_;
     print();
     if (out_.size() == start) Line("T.evaluate(0)");
@@ -77,37 +87,63 @@ class Printer {
     Indented([&] { PrintStatement(body); });
   }
 
-  void PrintModule(Module module) {
+  std::string Bind(Node name) { return names_.locals.Bind(name); }
+
+  // Takes a module or a function. Callees that it does not list come first, and are private.
+  void PrintModule(Node root) {
+    const Nodes listed = root.Is<Module>() ? Module(root).fields().functions : Nodes{root};
+    // Entries are called by name, so they choose first.
+    for (const Function function : listed) {
+      if (!function.is_private()) names_.functions.Of(function);
+    }
     Line("@I.ir_module\nclass Module:");
     ++depth_;
-    for (const Function function : module.functions()) {
-      if (function != module.functions()[0]) out_ += '\n';
-      PrintFunction(function);
+    const size_t start = out_.size();
+    const auto print = [&](Function function, bool is_private) {
+      if (out_.size() != start) out_ += '\n';
+      PrintFunction(function, is_private);
+    };
+    const NodeSet is_listed(listed.begin(), listed.end());
+    const std::vector<Function> all = Collect<Function>(root);
+    for (const Function function : std::views::reverse(all)) {
+      if (!is_listed.contains(function)) print(function, /*is_private=*/true);
     }
+    for (const Function function : listed) print(function, function.is_private());
   }
 
-  void PrintFunction(Function function) {
-    names_ = {};
+  std::string Declaration(Node parameter) {
+    return Text(parameter) + ": " +
+           (parameter.Is<Var>()
+                ? PrintType(parameter.type())
+                : "T.Buffer(" + BufferArguments(parameter, /*in_signature=*/true) + ")");
+  }
+
+  std::string Definition(Function function) {
+    names_.locals = Naming().locals;
     // Parameters are how callers name their arguments, so they choose first.
-    for (const Node parameter : function.parameters()) names_.Bind(parameter);
-    for (const Node symbol : function.symbols()) names_.Bind(symbol);
-    const std::string parameters = Join(function.parameters(), [&](Node parameter) {
-      return Text(parameter) + ": T." +
-             (parameter.Is<Var>() ? std::string(Name(parameter.type()))
-                                  : "Buffer" + BufferArguments(parameter, /*in_signature=*/true));
-    });
-    Line("@T.prim_func(", function.is_private() ? "private=True, " : "", "s_tir=True)");
-    Line("def ", AsIdentifier(function.name(), "main"), "(", parameters, "):");
+    for (const Node parameter : function.parameters()) Bind(parameter);
+    for (const Node symbol : function.symbols()) Bind(symbol);
+    return absl::StrCat(
+        "def ", names_.functions.Of(function), "(",
+        Join(function.parameters(), [&](Node parameter) { return Declaration(parameter); }), ")",
+        function.type() == Type::kVoid ? "" : " -> " + PrintType(function.type()), ":");
+  }
+
+  void PrintSymbols(std::span<const Node> symbols) {
+    for (const Var symbol : symbols) Line(Bind(symbol), " = ", PrintType(symbol.type()), "()");
+  }
+
+  void PrintFunction(Function function, bool is_private) {
+    Line("@T.prim_func(", is_private ? "private=True, " : "", "s_tir=True)");
+    Line(Definition(function));
     Indented([&] {
-      for (const Node symbol : function.symbols()) {
-        Line(Text(symbol), " = T.", Name(symbol.type()), "()");
-      }
+      PrintSymbols(function.symbols());
       if (!function.annotations().empty()) Line("T.func_attr(", Dict(function.annotations()), ")");
       PrintStatement(function.body());
     });
   }
 
-  std::string BufferArguments(Buffer buffer, bool in_signature) {
+  std::string BufferArguments(Buffer buffer, bool in_signature = false) {
     // Python would evaluate a signature before its symbols exist.
     const auto size = [&](Expr expr) {
       return in_signature && !expr.Is<Constant>() ? Quote(Text(expr)) : Text(expr);
@@ -115,32 +151,34 @@ class Printer {
     const auto tuple = [&](std::span<const Node> sizes) {
       return absl::StrCat("(", Join(sizes, size), sizes.size() == 1 ? ",)" : ")");
     };
-    std::string text = absl::StrCat("(", tuple(buffer.shape()), ", ", Quote(Name(buffer.type())));
+    std::string text = absl::StrCat(tuple(buffer.shape()), ", ", Quote(Name(buffer.type())));
     if (!buffer.strides().empty()) absl::StrAppend(&text, ", strides=", tuple(buffer.strides()));
     if (buffer.offset()) absl::StrAppend(&text, ", elem_offset=", size(buffer.offset()));
     if (buffer.scope() != "global") absl::StrAppend(&text, ", scope=", Quote(buffer.scope()));
-    return text + ")";
+    return text;
   }
 
-  void PrintAllocation(Buffer buffer, std::string_view builder) {
-    const std::string arguments = BufferArguments(buffer, /*in_signature=*/false);
-    Line(names_.Bind(buffer), " = ", builder, arguments);
+  void PrintBuffer(Buffer buffer, const auto&... call) { Line(Bind(buffer), " = ", call..., ")"); }
+
+  void PrintMatch(Match match) {
+    const std::string source = Text(match.source());
+    PrintSymbols(match.symbols());
+    PrintBuffer(match.buffer(), "T.match_buffer(", source, ", ", BufferArguments(match.buffer()));
+  }
+
+  void PrintAssign(Assign assign) {
+    if (!assign.mask()) {
+      Line(Text(MakeLoad(assign.buffer(), assign.fields().indices)), " = ", Text(assign.value()));
+      return;
+    }
+    Nodes args = {assign.buffer(), assign.value()};
+    args.insert(args.end(), assign.indices().begin(), assign.indices().end());
+    Line("T.masked_store(", Join(args), ", ", Text(assign.mask()), ")");
   }
 
   void PrintStatement(Stmt statement) {
     if (statement.Is<Seq>()) {
       for (const Stmt item : statement.children()) PrintStatement(item);
-    } else if (const Assign assign = statement.As<Assign>()) {
-      const std::string target =
-          Text(Load::Make(assign.store(), {.buffer = assign.buffer(),
-                                           .indices = assign.fields().indices,
-                                           .type = assign.buffer().type()}));
-      Line(target, " = ", Text(assign.value()));
-    } else if (const Let let = statement.As<Let>()) {
-      const std::string value = Text(let.value());
-      Line(names_.Bind(let.var()), ": T.let[T.", Name(let.var().type()), "] = ", value);
-    } else if (const Allocate allocate = statement.As<Allocate>()) {
-      PrintAllocation(allocate.buffer(), "T.alloc_buffer");
     } else if (statement.Is<For>()) {
       PrintLoops(statement);
     } else if (const While loop = statement.As<While>()) {
@@ -153,10 +191,34 @@ class Printer {
     } else if (const Annotated annotated = statement.As<Annotated>()) {
       Line("with T.attr(", Dict(annotated.annotations()), "):");
       Suite(annotated.body());
+    } else {
+      PrintSimpleStatement(statement);
+    }
+  }
+
+  void PrintSimpleStatement(Stmt statement) {
+    if (statement.Is<Assign>()) {
+      PrintAssign(statement);
+    } else if (const Let let = statement.As<Let>()) {
+      const std::string value = Text(let.value());
+      Line(Bind(let.var()), ": T.let[", PrintType(let.var().type()), "] = ", value);
+    } else if (const Allocate allocate = statement.As<Allocate>()) {
+      PrintBuffer(allocate.buffer(), "T.alloc_buffer(", BufferArguments(allocate.buffer()));
+    } else if (const View view = statement.As<View>()) {
+      const std::string arguments = BufferArguments(view.buffer());
+      PrintBuffer(view.buffer(), "T.decl_buffer(", arguments, ", data=", Text(view.pointer()));
+    } else if (statement.Is<Match>()) {
+      PrintMatch(statement);
+    } else if (const Jump jump = statement.As<Jump>()) {
+      Line(jump.jump_kind() == JumpKind::kBreak ? "break" : "continue");
+    } else if (const Return exit = statement.As<Return>()) {
+      Line("return", exit.value() ? " " + Text(exit.value()) : "");
     } else if (const Assert check = statement.As<Assert>()) {
       Line("assert ", Text(check.condition()), ", ", Quote(check.message()));
+    } else if (const Expr value = Evaluate(statement).value(); value.type() == Type::kVoid) {
+      Line(Text(value));
     } else {
-      Line("T.evaluate(", Text(Evaluate(statement).value()), ")");
+      Line("T.evaluate(", Text(value), ")");
     }
   }
 
@@ -196,8 +258,8 @@ class Printer {
         nest.size() == 1
             ? LoopCall(outermost)
             : "T.grid(" + Join(nest, [&](For loop) { return Text(loop.extent()); }) + ")";
-    const NameScope scope(names_);
-    Line("for ", Join(nest, [&](For loop) { return names_.Bind(loop.var()); }), " in ", call, ":");
+    const NameScope scope(names_.locals);
+    Line("for ", Join(nest, [&](For loop) { return Bind(loop.var()); }), " in ", call, ":");
     for (const For loop : nest) loops_[loop.var()] = loop;
     Suite(nest.back().body());
     for (const For loop : nest) loops_.erase(loop.var());
@@ -216,7 +278,7 @@ class Printer {
     std::string kinds;
     for (const BlockAxis axis : axes) kinds += axis.axis_kind() == AxisKind::kSpatial ? 'S' : 'R';
     const std::string values = Join(axes, [&](BlockAxis axis) { return Text(axis.value()); });
-    Line(Join(axes, [&](BlockAxis axis) { return names_.Bind(axis.var()); }), " = T.axis.remap(",
+    Line(Join(axes, [&](BlockAxis axis) { return Bind(axis.var()); }), " = T.axis.remap(",
          Quote(kinds), ", [", values, "])");
   }
 
@@ -232,8 +294,8 @@ class Printer {
     std::string text = ConstantInt(begin) == 0 ? Text(end) : "(" + Join(Nodes{begin, end}) + ")";
     absl::StrAppend(&text, ", ", Text(axis.value()));
     if (end.type() != var.type()) absl::StrAppend(&text, ", dtype=", Quote(Name(var.type())));
-    Line(names_.Bind(var), " = T.axis.", kAxisBuilders[static_cast<size_t>(axis.axis_kind())], "(",
-         text, ")");
+    Line(Bind(var), " = T.axis.", kAxisBuilders[static_cast<size_t>(axis.axis_kind())], "(", text,
+         ")");
   }
 
   void PrintAxes(std::span<const Node> axes) {
@@ -254,25 +316,27 @@ class Printer {
     Indented([&] {
       PrintAxes(block.axes());
       if (block.predicate()) Line("T.where(", Text(block.predicate()), ")");
-      if (!block.reads().empty() || !block.writes().empty()) {
-        Line("T.reads(", Join(block.reads()), ")");
-        Line("T.writes(", Join(block.writes()), ")");
-      }
-      if (!block.annotations().empty()) Line("T.sblock_attr(", Dict(block.annotations()), ")");
       for (const Buffer buffer : block.allocations()) {
-        PrintAllocation(buffer, "T.sblock_alloc_buffer");
+        PrintBuffer(buffer, "T.sblock_alloc_buffer(", BufferArguments(buffer));
       }
+      for (const Match match : block.matches()) PrintMatch(match);
+      if (!block.infer_reads()) Line("T.reads(", Join(block.reads()), ")");
+      if (!block.infer_writes()) Line("T.writes(", Join(block.writes()), ")");
+      if (!block.annotations().empty()) Line("T.sblock_attr(", Dict(block.annotations()), ")");
       if (block.init()) {
         Line("with T.init():");
         Suite(block.init());
       }
-      PrintStatement(block.body());
+      // A match in the block's own suite would be read as part of its header.
+      const bool needs_suite = std::ranges::any_of(StatementsOf(block.body()), &Node::Is<Match>);
+      PrintStatement(needs_suite ? Stmt(Annotated::Make(block.store(), {.body = block.body()}))
+                                 : block.body());
     });
   }
 
   std::string out_;
   int depth_ = 0;
-  Names names_;
+  Naming names_;
   // The loops around the statement that is being printed, by their variables.
   NodeMap<For> loops_;
 };
@@ -280,5 +344,15 @@ class Printer {
 }  // namespace
 
 std::string PrintScript(Node node) { return Printer().Print(node); }
+
+std::string PrintHeading(Node node) {
+  constexpr size_t kMaxLength = 200;
+  std::string text = Printer().Introduce(node);
+  text.resize(std::min(text.size(), text.find('\n')));
+  if (text.size() <= kMaxLength) return text.empty() ? "pass" : text;
+  size_t length = kMaxLength;
+  while (length > 0 && python::IsContinuationByte(text[length])) --length;
+  return text.substr(0, length) + "...";
+}
 
 }  // namespace kiln
