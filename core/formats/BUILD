@@ -8,6 +8,8 @@ _USERS = [
 cc_library(
     name = "formats",
     srcs = [
+        "bounds.cc",
+        "bounds.h",
         "canonical.cc",
         "compare.cc",
         "draft.cc",
@@ -16,6 +18,8 @@ cc_library(
         "node_table.h",
         "normal_form.cc",
         "normal_form.h",
+        "regions.cc",
+        "regions.h",
         "source.cc",
         "wire.cc",
     ],
@@ -81,6 +85,10 @@ cc_library(
 cc_library(
     name = "python",
     hdrs = ["python.h"],
+    visibility = [
+        "//core/formats:__subpackages__",
+        "//tools:__subpackages__",
+    ],
     deps = ["//core/ir"],
 )
 

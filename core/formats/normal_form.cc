@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/formats/python.h"
+#include "core/formats/regions.h"
 #include "core/ir/builder.h"
 #include "core/ir/traversal.h"
 
@@ -36,9 +37,36 @@ Nodes Sorted(Nodes annotations) {
   return annotations;
 }
 
+// The operands from `first` on count or pick lanes.
+Node WithPlainLanes(Call call, size_t first) {
+  Nodes args = call.fields().args;
+  for (Expr& arg : std::span(args).subspan(first)) arg = WithoutWidth(arg);
+  return call.WithChildren(args);
+}
+
+// A script would convert the value to what the pointer says.
+Node NormalAtomic(Call call) {
+  const Expr pointer = call.args()[0];
+  if (pointer.type() == kHandleType) return call;
+  return call.WithChildren({{Reinterpret(call.type().Pointer(), pointer), call.args()[1]}});
+}
+
 Node NormalCall(Call call) {
-  if (call.op() == Op::kCast) return WithPlainNan(Convert(call.type(), call.args()[0]));
-  return call.op() == Op::kReinterpret ? Reinterpret(call.type(), call.args()[0]) : call;
+  switch (call.op()) {
+    case Op::kCast:
+      return WithPlainNan(Convert(call.type(), call.args()[0]));
+    case Op::kReinterpret:
+      return Reinterpret(call.type(), call.args()[0]);
+    case Op::kRamp:
+      return WithPlainLanes(call, 2);
+    case Op::kBroadcast:
+    case Op::kShuffle:
+      return WithPlainLanes(call, 1);
+    case Op::kAtomicAdd:
+      return NormalAtomic(call);
+    default:
+      return call;
+  }
 }
 
 Node NormalBuffer(Buffer buffer) {
@@ -75,10 +103,33 @@ Node NormalTuple(Tuple tuple) {
   return tuple.With({.items = Sorted(tuple.fields().items)});
 }
 
+// Whether it is `undef`, however a store has converted it.
+bool IsUndefined(Expr value) {
+  while (AsCall(value, Op::kCast) || AsCall(value, Op::kBroadcast)) value = value.children()[0];
+  return static_cast<bool>(AsCall(value, Op::kUndef));
+}
+
 Node NormalAssign(Assign assign) {
+  Store& store = assign.store();
+  if (IsUndefined(assign.value())) {
+    Nodes effects;
+    for (const Expr index : assign.indices()) {
+      if (!index.has_effect()) continue;
+      effects.push_back(Evaluate::Make(store, {.value = index}, assign.origin()));
+    }
+    return MakeSeq(store, effects);
+  }
   Assign::Fields fields = assign.fields();
   for (Expr& index : fields.indices) index = WithoutWidth(index);
   return assign.With(fields);
+}
+
+Node NormalMatch(Match match) {
+  Match::Fields fields = match.fields();
+  const std::span<const Node> sizes = match.buffer().children();
+  std::ranges::sort(fields.symbols, {},
+                    [&](Node symbol) { return std::ranges::find(sizes, symbol); });
+  return match.With(fields);
 }
 
 Node NormalLoop(For loop) {
@@ -94,16 +145,19 @@ Node NormalIf(If branch) {
   return branch.With({.condition = branch.condition(), .then_body = branch.then_body()});
 }
 
+bool Infers(Block block) { return block && (block.infer_reads() || block.infer_writes()); }
+
 Node NormalBlock(Block block) {
   Block::Fields fields = block.fields();
   if (ConstantInt(fields.predicate) == 1) fields.predicate = {};
   fields.annotations = Sorted(std::move(fields.annotations));
   if (fields.predicate || fields.init || !fields.axes.empty() || !fields.reads.empty() ||
-      !fields.writes.empty() || !fields.annotations.empty()) {
+      !fields.writes.empty() || !fields.annotations.empty() || Infers(block)) {
     return block.With(fields);
   }
   Nodes statements;
   for (const Buffer buffer : fields.allocations) statements.push_back(MakeAllocate(buffer));
+  statements.insert(statements.end(), fields.matches.begin(), fields.matches.end());
   statements.push_back(fields.body);
   return MakeSeq(block.store(), statements);
 }
@@ -122,6 +176,13 @@ Node NormalAnnotated(Annotated outer) {
   return outer.With({.annotations = own, .body = outer.body()});
 }
 
+Stmt WithoutLastReturn(Stmt body) {
+  Nodes statements = StatementsOf(body);
+  const auto is_bare_return = [](Stmt last) { return last.Is<Return>() && !Return(last).value(); };
+  while (!statements.empty() && is_bare_return(statements.back())) statements.pop_back();
+  return MakeSeq(body.store(), statements);
+}
+
 Node NormalFunction(Function function) {
   Function::Fields fields = function.fields();
   // TVM keeps as attributes what a script says in its `def` line and decorator.
@@ -129,6 +190,7 @@ Node NormalFunction(Function function) {
     return annotation.key() == "global_symbol" || annotation.key() == "s_tir";
   });
   fields.annotations = Sorted(std::move(fields.annotations));
+  fields.body = WithoutLastReturn(fields.body);
   return function.With(fields);
 }
 
@@ -141,6 +203,7 @@ Node NormalNode(Node node) {
     case Kind::kBuffer:
       return NormalBuffer(node);
     case Kind::kLoad:
+    case Kind::kAddress:
     case Kind::kBlockAxis:
       return MapChildren(node, WithoutWidth);
     case Kind::kRange:
@@ -153,6 +216,8 @@ Node NormalNode(Node node) {
       return MakeSeq(node.store(), node.children());
     case Kind::kAssign:
       return NormalAssign(node);
+    case Kind::kMatch:
+      return NormalMatch(node);
     case Kind::kFor:
       return NormalLoop(node);
     case Kind::kIf:
@@ -171,11 +236,9 @@ Node NormalNode(Node node) {
     case Kind::kLet:
     case Kind::kAllocate:
     case Kind::kWhile:
-    case Kind::kAddress:
     case Kind::kStorage:
     case Kind::kInvoke:
     case Kind::kView:
-    case Kind::kMatch:
     case Kind::kJump:
     case Kind::kReturn:
     case Kind::kAssert:
@@ -186,6 +249,20 @@ Node NormalNode(Node node) {
 
 }  // namespace
 
-Module ToNormalForm(Module module) { return Rewrite(module, NormalNode); }
+absl::StatusOr<Module> ToNormalForm(Module module) {
+  bool infers = false;
+  module = Rewrite(module, [&](Node node) {
+    infers |= Infers(node.As<Block>());
+    return NormalNode(node);
+  });
+  if (infers) {
+    const absl::StatusOr<Module> inferred = InferRegions(module);
+    if (!inferred.ok()) return inferred.status();
+    module = Rewrite(*inferred, NormalNode);
+  }
+  if (!module.Contains(Kind::kInvoke)) return module;
+  return Module(
+      Rewrite(module, [](Node node) { return node.Is<Function>() ? Instantiate(node) : node; }));
+}
 
 }  // namespace kiln

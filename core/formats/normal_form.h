@@ -3,17 +3,22 @@
 //
 // - A constant that is by itself an index, a size, a bound of a range or an axis's value has the
 //   type of a bare literal. Its width cannot matter, and TVM's printer does not keep it.
-// - A block with nothing in its header but allocations, such as TVM's root, is a sequence.
+// - A block with nothing in its header but allocations and matches, such as TVM's root, is a
+//   sequence. Any other has its regions (regions.h).
 // - Sequences are flat. Statements that do nothing, and fields at their defaults, are absent.
+//   A store of `undef` does nothing, nor does a bare `return` at the end of a function.
+// - The symbols of a Match are in the order in which its buffer defines them.
+// - A function shares no variable or buffer with those that it calls.
 // - Annotations are sorted and say "tirx." for "tir.". Nested Annotated statements are one.
 // - A cast of a constant is a constant, and all NaNs of a type are the same.
 #pragma once
 
+#include "absl/status/statusor.h"
 #include "core/ir/nodes.h"
 
 namespace kiln {
 
-// `module` must be verified.
-Module ToNormalForm(Module module);
+// `module` must be verified. Fails only where InferRegions does.
+absl::StatusOr<Module> ToNormalForm(Module module);
 
 }  // namespace kiln
