@@ -1,0 +1,43 @@
+// Decodes a kiln.v1.NodeTable entry by entry, for the readers of complete
+// tables and of drafts.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/ir/node.h"
+
+namespace kiln {
+
+inline constexpr uint32_t kTableVersion = 1;
+
+// A TableNode whose kind is known, and whose fields are as many as that kind
+// has.
+struct TableEntry {
+  uint32_t number, line;
+  Kind kind;
+  std::string_view type_name;
+  // Absent if no type has that name.
+  std::optional<Type> type;
+  // An operator is left as its text. Children are not checked, and lie in
+  // `children`.
+  std::vector<FieldValue> fields;
+  Nodes children;
+  // The number of each of `children`.
+  std::vector<uint32_t> cited;
+  // For drafts.
+  uint32_t like;
+  bool is_bare;
+};
+
+// Gives what `make` makes of the last entry. Safe on any bytes, which follow
+// the magic number.
+absl::StatusOr<Node>
+ReadNodeTable(std::string_view bytes,
+              absl::FunctionRef<absl::StatusOr<Node>(TableEntry &)> make);
+
+} // namespace kiln
