@@ -7,14 +7,23 @@ kiln_proto_library(name = "ir")
 kiln_proto_library(name = "kernel")
 
 kiln_proto_library(
+    name = "inspect",
+    deps = ["kernel"],
+)
+
+kiln_proto_library(
     name = "service",
     grpc = True,
-    deps = ["kernel"],
+    deps = [
+        "inspect",
+        "kernel",
+    ],
 )
 
 kiln_proto_library(
     name = "internal",
     deps = [
+        "inspect",
         "kernel",
         "service",
     ],
@@ -22,6 +31,8 @@ kiln_proto_library(
 
 # For the Python package.
 exports_files([
+    "kiln/v1/inspect.proto",
+    "kiln/v1/ir.proto",
     "kiln/v1/kernel.proto",
     "kiln/v1/service.proto",
 ])

@@ -21,12 +21,13 @@ def _python_package(ctx):
         outputs = generated,
         mnemonic = "PythonProto",
     )
-    return [DefaultInfo(files = depset(outputs + generated))]
+    return [DefaultInfo(files = depset(outputs + generated + ctx.files.generated))]
 
 python_package = rule(
     _python_package,
     doc = "Lays out sources and generated messages in the Bazel package's own output directory.",
     attrs = {
+        "generated": attr.label_list(doc = "Files that other rules have put in place."),
         "protos": attr.label_list(allow_files = [".proto"]),
         "srcs": attr.label_list(allow_files = True),
         "_protoc": attr.label(

@@ -1,0 +1,214 @@
+#include "client/cpp/builder/builder.h"
+
+#include <ranges>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/cpp/builder/nodes.h"
+
+namespace kiln::builder {
+namespace {
+
+enum JumpKind : uint8_t { kBreak, kContinue };
+
+nodes::For LoopOver(const LoopVar& i, const NodeRef& body) {
+  return {.begin = i.range().node(), .extent = i.range().node(), .var = i.node(), .body = body};
+}
+
+}  // namespace
+
+Function::Function(const FunctionSpec& spec, absl::FunctionRef<void(FunctionBuilder&)> define,
+                   Site site)
+    : Handle(FunctionBuilder::Define(spec, define, site)) {}
+
+client::Source Module(const std::vector<Function>& functions) {
+  return nodes::Module{NodesOf(functions)}.Make()->Encode();
+}
+
+NodeRef FunctionBuilder::Define(const FunctionSpec& spec,
+                                absl::FunctionRef<void(FunctionBuilder&)> define, Site site) {
+  FunctionBuilder builder(spec.returns);
+  const NodeRef body = builder.Suite([&] { define(builder); });
+  return nodes::Function{.name = spec.name,
+                         .is_private = spec.is_private,
+                         .parameters = builder.parameters_,
+                         .annotations = AnnotationNodes(spec.attributes),
+                         .body = body}
+      .Make({.type = spec.returns ? spec.returns->name() : "", .site = site});
+}
+
+NodeRef FunctionBuilder::Suite(Body body) {
+  NodeList outer = std::exchange(statements_, {});
+  body();
+  nodes::Seq suite = {std::exchange(statements_, std::move(outer))};
+  // An effect that something has used happens there instead.
+  std::erase_if(suite.statements, [](const NodeRef& step) { return step->is_cited(); });
+  return suite.Make();
+}
+
+Expr FunctionBuilder::Perform(const Expr& effect) {
+  Add(effect.node());
+  return effect;
+}
+
+Buffer FunctionBuilder::Tensor(const TensorSpec& spec, Site site) {
+  Buffer buffer(spec, site);
+  parameters_.push_back(buffer.node());
+  return buffer;
+}
+
+Expr FunctionBuilder::Scalar(std::string_view name, Type type) {
+  Expr symbol = Symbol(name, type);
+  Parameter(symbol);
+  return symbol;
+}
+
+void FunctionBuilder::Parameter(const Expr& symbol) { parameters_.push_back(symbol.node()); }
+
+Expr FunctionBuilder::Let(std::string_view name, const Expr& value, Site site) {
+  const NodeRef var = nodes::Var{name}.Make({.like = value.node(), .site = site});
+  Add(nodes::Let{.value = value.node(), .var = var}.Make({.site = site}));
+  return Expr(var);
+}
+
+Element FunctionBuilder::Local(std::string_view name, Type type, Site site) {
+  return Cell(name, {.type = type.name(), .site = site});
+}
+
+Element FunctionBuilder::Local(std::string_view name, const Expr& value, Site site) {
+  Element local = Cell(name, {.like = value.node(), .site = site});
+  Store(local, value, site);
+  return local;
+}
+
+Element FunctionBuilder::Cell(std::string_view name, const Traits& traits) {
+  const NodeRef cell =
+      nodes::Buffer{.name = name, .shape = NodesOf(1), .scope = "local"}.Make(traits);
+  Add(nodes::Allocate{cell}.Make({.site = traits.site}));
+  return {cell, NodesOf(0)};
+}
+
+Buffer FunctionBuilder::AllocTensor(const TensorSpec& spec, Site site) {
+  Buffer buffer(spec, site);
+  Add(nodes::Allocate{buffer.node()}.Make({.site = site}));
+  return buffer;
+}
+
+Expr FunctionBuilder::AllocWorkspace(const Expr& size, Site site) {
+  return AllocTensor({"workspace", {size}, kUInt8}, site).Data();
+}
+
+Buffer FunctionBuilder::DeclTensor(const Expr& pointer, const TensorSpec& spec, Site site) {
+  Buffer buffer(spec, site);
+  Add(nodes::View{.pointer = pointer.node(), .buffer = buffer.node()}.Make({.site = site}));
+  return buffer;
+}
+
+Buffer FunctionBuilder::Match(const Operand& source, const TensorSpec& spec, Site site) {
+  Buffer buffer(spec, site);
+  Add(nodes::Match{.source = source.node(), .buffer = buffer.node()}.Make({.site = site}));
+  return buffer;
+}
+
+void FunctionBuilder::Serial(const Range& range, LoopBody body, const LoopOptions& options,
+                             Site site) {
+  Loop(LoopKind::kSerial, "", range, body, options, site);
+}
+
+void FunctionBuilder::Parallel(const Range& range, LoopBody body, const LoopOptions& options,
+                               Site site) {
+  Loop(LoopKind::kParallel, "", range, body, options, site);
+}
+
+void FunctionBuilder::Vectorized(const Range& range, LoopBody body, const LoopOptions& options,
+                                 Site site) {
+  Loop(LoopKind::kVectorized, "", range, body, options, site);
+}
+
+void FunctionBuilder::Unroll(const Range& range, LoopBody body, const LoopOptions& options,
+                             Site site) {
+  Loop(LoopKind::kUnrolled, "", range, body, options, site);
+}
+
+void FunctionBuilder::LaunchThread(std::string_view thread, const Range& range, LoopBody body,
+                                   const LoopOptions& options, Site site) {
+  Loop(LoopKind::kThreadBound, thread, range, body, options, site);
+}
+
+void FunctionBuilder::Loop(LoopKind kind, std::string_view thread, const Range& range,
+                           LoopBody body, const LoopOptions& options, Site site) {
+  const LoopVar i(options.name, range);
+  nodes::For loop = LoopOver(i, Suite([&] { body(i); }));
+  loop.loop_kind = static_cast<uint64_t>(kind);
+  loop.step = options.step ? options.step->node() : nullptr;
+  loop.thread = thread;
+  loop.annotations = AnnotationNodes(options.attributes);
+  Add(loop.Make({.site = site}));
+}
+
+void FunctionBuilder::Grid(const std::vector<Expr>& extents,
+                           absl::FunctionRef<void(const std::vector<LoopVar>&)> body, Site site) {
+  std::vector<LoopVar> loops;
+  for (const Expr& extent : extents) loops.emplace_back(absl::StrCat("i", loops.size()), extent);
+  NodeRef nest = Suite([&] { body(loops); });
+  for (const LoopVar& i : std::views::reverse(loops)) nest = LoopOver(i, nest).Make({.site = site});
+  Add(nest);
+}
+
+void FunctionBuilder::While(const Expr& condition, Body body, Site site) {
+  Add(nodes::While{.condition = condition.node(), .body = Suite(body)}.Make({.site = site}));
+}
+
+void FunctionBuilder::Break(Site site) { Add(nodes::Jump{kBreak}.Make({.site = site})); }
+
+void FunctionBuilder::Continue(Site site) { Add(nodes::Jump{kContinue}.Make({.site = site})); }
+
+void FunctionBuilder::Store(const Element& element, const Expr& value, Site site) {
+  Add(element.Assignment(value, site));
+}
+
+void FunctionBuilder::If(const Expr& condition, Body then_body, Body else_body, Site site) {
+  Add(nodes::If{
+      .condition = condition.node(), .then_body = Suite(then_body), .else_body = Suite(else_body)}
+          .Make({.site = site}));
+}
+
+void FunctionBuilder::Block(std::string_view name, absl::FunctionRef<void(BlockBuilder&)> body,
+                            const Attributes& attributes, Site site) {
+  BlockBuilder block(*this);
+  const NodeRef suite = Suite([&] { body(block); });
+  Add(block.Close(name, attributes, suite, site));
+}
+
+void FunctionBuilder::Attr(const Attributes& attributes, Body body, Site site) {
+  Add(nodes::Annotated{.annotations = AnnotationNodes(attributes), .body = Suite(body)}.Make(
+      {.site = site}));
+}
+
+void FunctionBuilder::Scope(Body body) { Add(Suite(body)); }
+
+void FunctionBuilder::Assert(const Expr& condition, std::string_view message, Site site) {
+  Add(nodes::Assert{.condition = condition.node(), .message = message}.Make({.site = site}));
+}
+
+void FunctionBuilder::Evaluate(const Expr& value, Site site) {
+  Add(nodes::Evaluate{value.node()}.Make({.site = site}));
+}
+
+void FunctionBuilder::Return(const std::optional<Expr>& value, Site site) {
+  nodes::Return exit;
+  if (value) exit.value = (returns_ ? (*returns_)(*value, site) : *value).node();
+  Add(exit.Make({.site = site}));
+}
+
+Expr FunctionBuilder::Call(const Function& callee, const std::vector<Operand>& args, Site site) {
+  return Perform(
+      Expr(nodes::Invoke{.callee = callee.node(), .args = NodesOf(args)}.Make({.site = site})));
+}
+
+Expr Shuffle(const std::vector<Expr>& vectors, const std::vector<int>& picks, Site site) {
+  return Apply("Shuffle", {.site = site}, Operand::List({vectors.begin(), vectors.end()}),
+               Operand::List({picks.begin(), picks.end()}));
+}
+
+}  // namespace kiln::builder

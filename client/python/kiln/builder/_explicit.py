@@ -1,0 +1,10 @@
+"""Operators whose builders are written by hand. None is generated for these."""
+
+from collections.abc import Sequence
+
+from kiln.builder._values import Expr, Value, apply
+
+
+def Shuffle(vectors: Sequence[Value], picks: Sequence[int]) -> Expr:
+    """Joins the vectors, and gives the lanes that `picks` names. One pick gives a scalar."""
+    return apply("Shuffle", vectors, picks)
