@@ -16,9 +16,11 @@ cc_library(
         "descriptor.h",
         "lru.h",
         "resources.h",
-        "status.h",
     ],
-    deps = ["@deps//:protobuf"],
+    deps = [
+        "//base:status_macros",
+        "@deps//:protobuf",
+    ],
 )
 
 cc_library(

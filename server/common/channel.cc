@@ -7,7 +7,7 @@
 #include <cstring>
 #include <memory>
 
-#include "server/common/status.h"
+#include "base/status_macros.h"
 
 namespace kiln::server {
 namespace {

@@ -1,3 +1,4 @@
+// Early returns for absl::Status. Include from .cc files only.
 #pragma once
 
 #include <utility>

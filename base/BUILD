@@ -1,0 +1,6 @@
+cc_library(
+    name = "status_macros",
+    hdrs = ["status_macros.h"],
+    visibility = ["//visibility:public"],
+    deps = ["@deps//:absl"],
+)
