@@ -12,6 +12,7 @@ cc_library(
     name = "compiler",
     srcs = [
         "compiler.cc",
+        "compiler_sources.cc",
         "signature.cc",
     ],
     hdrs = [
@@ -23,10 +24,27 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        "//base:status_macros",
         "//core/codegen/cpu",
         "//core/formats",
         "//core/formats:printer",
+        "//core/ir:error_codes",
         "//core/passes",
+        "//proto:inspect",
         "//proto:kernel",
+    ],
+)
+
+cc_library(
+    name = "operator_table",
+    srcs = ["operator_table.cc"],
+    hdrs = ["operator_table.h"],
+    visibility = [
+        "//server/worker:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//core/ir",
+        "//proto:inspect",
     ],
 )

@@ -1,24 +1,41 @@
-// The compiler's two jobs. Both are pure functions, safe to call from any thread.
+// The compiler's entry points. All are pure functions, safe to call from any thread.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "kiln/v1/inspect.pb.h"
 #include "kiln/v1/kernel.pb.h"
 
 namespace kiln {
 
-// Reads TVMScript, TVM's JSON or Kiln's protobuf form.
-v1::CanonicalModule DigestSource(std::string_view source);
+// ---- On a source: TVMScript, TVM's JSON or Kiln's protobuf form. Mistakes are in the result.
 
-// `target` is resolved: "interpreter", or "cpu:" and a CPU that LLVM knows, such as
-// "cpu:x86-64-v3". A bad target or option is INVALID_ARGUMENT.
+v1::CanonicalModule DigestSource(const v1::Source& source);
+
+// The whole module in `form`: "script" or "protobuf". Any other is INVALID_ARGUMENT.
+absl::StatusOr<v1::Formatted> FormatSource(const v1::Source& source, std::string_view form);
+
+v1::Comparison CompareSources(const v1::Source& a, const v1::Source& b);
+
+// Makes diagnostics of refusals, given with only their lines and messages.
+v1::CanonicalModule QuoteRefusals(
+    const v1::Source& source, const google::protobuf::RepeatedPtrField<v1::Diagnostic>& refusals);
+
+// ---- On a canonical function. `target` is resolved: "interpreter", or "cpu:" and a CPU that LLVM
+// knows, such as "cpu:x86-64-v3". A bad target, option, stage or pass is INVALID_ARGUMENT. What the
+// target cannot run is in the result's `refusals`.
+
 absl::StatusOr<v1::KernelImage> Compile(std::string_view canonical_ir, std::string_view target,
                                         const v1::Options& options);
 
-// The function's text at `stage`: "script", "lowered", "llvm" or "asm".
-absl::StatusOr<std::string> Show(const v1::CanonicalFunction& function, std::string_view target,
-                                 const v1::Options& options, std::string_view stage);
+// As in service.proto's ShowRequest.
+struct ShowOptions {
+  std::string_view stage;
+  std::string_view after;
+};
+
+absl::StatusOr<v1::Listing> Show(const v1::CanonicalFunction& function, std::string_view target,
+                                 const v1::Options& options, const ShowOptions& what);
 
 }  // namespace kiln

@@ -12,6 +12,13 @@ inline constexpr char kKernelSymbol[] = "kiln_kernel";
 
 enum class FaultKind : uint8_t { kOutOfBounds, kAssertion, kOutOfMemory };
 
+// A Fault's dimension, when an access through a pointer leaves the storage of `buffer`. The index
+// and the extent then count elements of the type that was accessed.
+inline constexpr int64_t kWholeStorage = -1;
+// The message of the assertion that a buffer fits the region that it is matched to or called with.
+inline constexpr char kMismatchedRegion[] =
+    "a region does not have the shape, strides or offset of the buffer that it is bound to";
+
 // Why a kernel stopped. Nodes are numbers in the function's NameTable.
 struct Fault {
   int64_t kind;         // A FaultKind.
@@ -39,6 +46,9 @@ struct KernelContext {
   int32_t (*parallel_for)(KernelContext* context, ParallelTask task, void* closure, int64_t count,
                           int64_t grain);
   void (*report)(KernelContext* context, const Fault* fault);
+
+  // A kernel whose Signature has a result leaves it here, in the form of a slot.
+  uint64_t result;
 };
 
 // `slots` follow the kernel's Signature. A tensor is the address of its storage, an integer is

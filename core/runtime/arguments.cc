@@ -16,7 +16,7 @@ namespace {
 
 using Sizes = google::protobuf::RepeatedPtrField<v1::Size>;
 
-Type TypeOf(const v1::Slot& slot) { return *ParseType(slot.dtype()); }
+Type TypeOf(const v1::Slot& slot) { return *ParseScalarType(slot.dtype()); }
 
 // The least and greatest value of an integer type or of bool.
 std::pair<absl::int128, absl::int128> Range(Type type) {
@@ -95,7 +95,9 @@ class Binder {
   };
 
   const v1::Slot& Slot(int slot) const { return SlotAt(call_.signature, slot); }
-  std::string SlotName(int slot) const { return NodeName(call_.names, Slot(slot).node()); }
+  std::string SlotName(int slot) const {
+    return runtime::SlotName(call_.signature, call_.names, slot);
+  }
   bool Known(int slot) const { return sources_[slot].known; }
   const TensorArgument* Tensor(int parameter) const {
     return std::get_if<TensorArgument>(&call_.arguments[parameter]);

@@ -8,9 +8,8 @@ namespace kiln::runtime {
 namespace {
 
 std::string Place(const Fault& fault, const v1::NameTable& names) {
-  const auto line = names.lines().find(fault.statement);
-  if (line == names.lines().end() || line->second == 0) return names.function();
-  return absl::StrCat(names.function(), ", line ", line->second);
+  const uint32_t line = LineOf(names, fault.statement);
+  return line == 0 ? names.function() : absl::StrCat(names.function(), ", line ", line);
 }
 
 }  // namespace
@@ -18,6 +17,11 @@ std::string Place(const Fault& fault, const v1::NameTable& names) {
 std::string DescribeFault(const Fault& fault, const v1::NameTable& names) {
   switch (static_cast<FaultKind>(fault.kind)) {
     case FaultKind::kOutOfBounds:
+      if (fault.dimension == kWholeStorage) {
+        return absl::StrCat(Place(fault, names), ": index ", fault.index,
+                            " is out of bounds for the storage of '", NodeName(names, fault.buffer),
+                            "', which holds ", fault.extent, " such elements");
+      }
       return absl::StrCat(Place(fault, names), ": index ", fault.index,
                           " is out of bounds for dimension ", fault.dimension, " of '",
                           NodeName(names, fault.buffer), "', whose extent is ", fault.extent);

@@ -69,6 +69,21 @@ Phrase Combine(const SizeOperator& op, const Phrase& a, const Phrase& b) {
           op.precedence};
 }
 
+// Which of a tensor's sizes is the value in `slot` alone, if any is.
+std::optional<std::string> SizeThatIs(const v1::TensorType& tensor, int slot) {
+  const auto is_slot = [slot](const v1::Size& size) {
+    return size.steps_size() == 1 && size.steps(0).has_slot() &&
+           std::cmp_equal(size.steps(0).slot(), slot);
+  };
+  for (int axis = 0; axis < tensor.shape_size(); ++axis) {
+    if (is_slot(tensor.shape(axis))) return absl::StrCat("shape[", axis, "]");
+  }
+  for (int axis = 0; axis < tensor.strides_size(); ++axis) {
+    if (is_slot(tensor.strides(axis))) return absl::StrCat("strides[", axis, "]");
+  }
+  return is_slot(tensor.element_offset()) ? std::optional("elem_offset") : std::nullopt;
+}
+
 }  // namespace
 
 const v1::Slot& SlotAt(const v1::Signature& signature, int slot) {
@@ -79,6 +94,23 @@ const v1::Slot& SlotAt(const v1::Signature& signature, int slot) {
 std::string NodeName(const v1::NameTable& names, int64_t node) {
   const auto found = names.names().find(node);
   return found != names.names().end() ? found->second : absl::StrCat("#", node);
+}
+
+std::string SlotName(const v1::Signature& signature, const v1::NameTable& names, int slot) {
+  const uint32_t node = SlotAt(signature, slot).node();
+  const auto own = names.names().find(node);
+  if (own != names.names().end() && !own->second.empty()) return own->second;
+  for (const v1::Slot& parameter : signature.parameters()) {
+    if (const std::optional<std::string> size = SizeThatIs(parameter.tensor(), slot)) {
+      return absl::StrCat(NodeName(names, parameter.node()), ".", *size);
+    }
+  }
+  return NodeName(names, node);
+}
+
+uint32_t LineOf(const v1::NameTable& names, int64_t node) {
+  const auto found = names.lines().find(node);
+  return found != names.lines().end() ? found->second : 0;
 }
 
 std::optional<int64_t> EvaluateSize(const v1::Size& size, std::span<const uint64_t> slots) {
@@ -99,7 +131,7 @@ std::optional<int64_t> EvaluateSize(const v1::Size& size, std::span<const uint64
 std::string SizeText(const v1::Size& size, const v1::Signature& signature,
                      const v1::NameTable& names) {
   const auto leaf = [&](const v1::Size::Step& step) {
-    return Phrase{step.has_slot() ? NodeName(names, SlotAt(signature, step.slot()).node())
+    return Phrase{step.has_slot() ? SlotName(signature, names, step.slot())
                                   : absl::StrCat(step.constant())};
   };
   return Fold<Phrase>(size, leaf, Combine).text;

@@ -17,6 +17,13 @@ const v1::Slot& SlotAt(const v1::Signature& signature, int slot);
 // What the source calls a node, or its number if the source gave it no name.
 std::string NodeName(const v1::NameTable& names, int64_t node);
 
+// The name of a parameter or a symbol. A symbol that has none, such as the length of a pointer
+// parameter, is called after the size that defines it: "p.shape[0]".
+std::string SlotName(const v1::Signature& signature, const v1::NameTable& names, int slot);
+
+// The line of a statement, or 0 if the source has no lines.
+uint32_t LineOf(const v1::NameTable& names, int64_t node);
+
 // Empty if it overflows.
 std::optional<int64_t> EvaluateSize(const v1::Size& size, std::span<const uint64_t> slots);
 

@@ -14,7 +14,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "server/common/status.h"
+#include "base/status_macros.h"
 #include "server/daemon/address.h"
 
 namespace kiln::server {

@@ -1,7 +1,12 @@
 #include "server/daemon/caching_compiler.h"
 
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "server/common/hash.h"
-#include "server/common/status.h"
 #include "spdlog/spdlog.h"
 
 namespace kiln::server {
@@ -10,15 +15,36 @@ namespace {
 // So that a client that retries cannot keep the workers on a job that will never finish.
 constexpr absl::Duration kRememberRefusals = absl::Seconds(30);
 
-void SetBuild(const Build& build, v1::WorkerJob::CompileJob& job) {
-  job.set_target(build.target);
-  *job.mutable_options() = build.options;
+// Hashes all that decides what a source means.
+std::string Alias(const v1::Source& source, std::string_view toolchain) {
+  const std::string dialect = absl::StrCat(source.dialect());
+  std::vector<std::string_view> parts = {toolchain, ContentOf(source), dialect};
+  const std::map<std::string_view, std::string_view> sorted(source.constants().begin(),
+                                                            source.constants().end());
+  for (const auto& [name, value] : sorted) parts.insert(parts.end(), {name, value});
+  return Hash(parts);
+}
+
+std::string HashJob(const v1::WorkerJob& job) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream coded(&stream);
+    coded.SetSerializationDeterministic(true);
+    job.SerializeToCodedStream(&coded);
+  }
+  return Hash({bytes});
 }
 
 }  // namespace
 
-absl::StatusOr<Functions> CachingCompiler::Read(std::string_view source) {
-  const std::string alias = Hash({toolchain_, source});
+void Build::AddTo(v1::WorkerJob::CompileJob& job) const {
+  job.set_target(target);
+  *job.mutable_options() = options;
+}
+
+absl::StatusOr<Functions> CachingCompiler::Read(const v1::Source& source) {
+  const std::string alias = Alias(source, toolchain_);
   if (std::optional<Functions> known = FindSource(alias)) return *std::move(known);
   const auto read = [&]() -> absl::StatusOr<Functions> {
     if (std::optional<Functions> known = FindSource(alias)) return *std::move(known);
@@ -44,9 +70,9 @@ std::optional<Functions> CachingCompiler::Recall(v1::CanonicalModule outline) {
 }
 
 absl::StatusOr<Functions> CachingCompiler::Digest(const std::string& alias,
-                                                  std::string_view source) {
+                                                  const v1::Source& source) {
   v1::WorkerJob job;
-  job.set_digest(source);
+  *job.mutable_digest() = source;
   KILN_ASSIGN_OR_RETURN(const std::string output, RunJob(alias, job));
   ++digests_;
   Functions functions;
@@ -80,7 +106,7 @@ absl::StatusOr<CachedKernel> CachingCompiler::Compile(const std::string& key, co
     if (CachedKernel found = Find(key); found.image != nullptr) return found;
     v1::WorkerJob job;
     job.mutable_compile()->mutable_function()->set_ir(ir);
-    SetBuild(build, *job.mutable_compile());
+    build.AddTo(*job.mutable_compile());
     const Stopwatch stopwatch;
     KILN_ASSIGN_OR_RETURN(std::string image, RunJob(key, job));
     ++compiles_;
@@ -94,14 +120,10 @@ absl::StatusOr<CachedKernel> CachingCompiler::Compile(const std::string& key, co
   return kernel;
 }
 
-absl::StatusOr<std::string> CachingCompiler::Show(v1::CanonicalFunction function,
-                                                  const Build& build, std::string_view stage) {
-  const std::string hash = Hash({Key(function.digest(), build), stage});
-  v1::WorkerJob job;
-  *job.mutable_show()->mutable_function() = std::move(function);
-  SetBuild(build, *job.mutable_show());
-  job.set_stage(stage);
-  return RunJob(hash, job);
+absl::Status CachingCompiler::Ask(const v1::WorkerJob& job, google::protobuf::Message& output) {
+  KILN_ASSIGN_OR_RETURN(const std::string bytes, RunJob(HashJob(job), job));
+  if (output.ParseFromString(bytes)) return absl::OkStatus();
+  return absl::InternalError("the compiler's answer is malformed");
 }
 
 absl::StatusOr<std::string> CachingCompiler::RunJob(const std::string& hash,

@@ -30,12 +30,18 @@ struct Functions {
 struct Build {
   std::string target;
   v1::Options options;
+
+  void AddTo(v1::WorkerJob::CompileJob& job) const;
 };
 
 struct CachedKernel {
   Blob image;  // A KernelImage.
   v1::Origin origin = v1::ORIGIN_UNSPECIFIED;
 };
+
+inline const std::string& ContentOf(const v1::Source& source) {
+  return source.has_text() ? source.text() : source.data();
+}
 
 // The compiler's jobs, behind the cache: each runs only on a miss, and only once at a time.
 // Thread-safe.
@@ -45,7 +51,7 @@ class CachingCompiler {
       : cache_(cache), workers_(workers), toolchain_(std::move(toolchain)) {}
 
   // The outline may hold diagnostics instead of functions.
-  absl::StatusOr<Functions> Read(std::string_view source);
+  absl::StatusOr<Functions> Read(const v1::Source& source);
   // Empty if the IR of any function has been evicted.
   std::optional<Functions> Recall(v1::CanonicalModule outline);
 
@@ -55,9 +61,8 @@ class CachingCompiler {
   absl::StatusOr<CachedKernel> Compile(const std::string& key, const std::string& ir,
                                        const Build& build);
 
-  // Not cached.
-  absl::StatusOr<std::string> Show(v1::CanonicalFunction function, const Build& build,
-                                   std::string_view stage);
+  // Runs a job whose output is not cached.
+  absl::Status Ask(const v1::WorkerJob& job, google::protobuf::Message& output);
 
   int workers() const { return workers_.workers(); }
   uint64_t digests() const { return digests_; }
@@ -70,7 +75,7 @@ class CachingCompiler {
   };
 
   std::optional<Functions> FindSource(const std::string& alias);
-  absl::StatusOr<Functions> Digest(const std::string& alias, std::string_view source);
+  absl::StatusOr<Functions> Digest(const std::string& alias, const v1::Source& source);
   // Runs a job, unless the job with this hash passed a limit a moment ago.
   absl::StatusOr<std::string> RunJob(const std::string& hash, const v1::WorkerJob& job);
 

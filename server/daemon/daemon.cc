@@ -8,8 +8,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "server/common/resources.h"
-#include "server/common/status.h"
 #include "server/daemon/run.h"
 #include "server/daemon/target.h"
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/common/status.h"
+#include "base/status_macros.h"
 #include "server/daemon/stopwatch.h"
 
 namespace kiln::server {

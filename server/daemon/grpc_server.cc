@@ -115,6 +115,21 @@ class Frontend final : public GrpcServer, public v1::KilnService::Service {
     return Call([&] { return Deliver(daemon_.modules().Show(*request, Gone(context)), response); });
   }
 
+  grpc::Status Format(Context*, const v1::FormatRequest* request,
+                      v1::FormatResponse* response) override {
+    return Call([&] { return Deliver(daemon_.modules().Format(*request), response); });
+  }
+
+  grpc::Status Compare(Context*, const v1::CompareRequest* request,
+                       v1::CompareResponse* response) override {
+    return Call([&] { return Deliver(daemon_.modules().Compare(*request), response); });
+  }
+
+  grpc::Status ListOperators(Context*, const v1::ListOperatorsRequest*,
+                             v1::ListOperatorsResponse* response) override {
+    return Call([&] { return Deliver(daemon_.modules().ListOperators(), response); });
+  }
+
   grpc::Status Session(
       Context* context,
       grpc::ServerReaderWriter<v1::SessionResponse, v1::SessionRequest>* stream) override {

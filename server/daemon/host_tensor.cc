@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "core/ir/type.h"
 #include "core/runtime/layout.h"
-#include "server/common/status.h"
 
 namespace kiln::server {
 namespace {
@@ -45,7 +45,7 @@ absl::Status ValuesToData(v1::HostTensor& tensor) {
   const auto refuse = [](const auto&... why) {
     return absl::InvalidArgumentError(absl::StrCat(why...));
   };
-  const std::optional<Type> type = ParseType(tensor.dtype());
+  const std::optional<Type> type = ParseScalarType(tensor.dtype());
   if (!type) return refuse("unknown dtype '", tensor.dtype(), "'");
   KILN_ASSIGN_OR_RETURN(const runtime::Layout layout, runtime::MakeLayout(tensor.shape()));
   const std::string shape = runtime::TupleText(layout.shape);
@@ -75,7 +75,7 @@ absl::Status ValuesToData(v1::HostTensor& tensor) {
 }
 
 void DataToValues(v1::HostTensor& tensor) {
-  WithNativeType(ParseType(tensor.dtype()).value_or(Type::kVoid), [&]<typename T>(T element) {
+  WithNativeType(ParseScalarType(tensor.dtype()).value_or(Type::kVoid), [&]<typename T>(T element) {
     for (size_t at = 0; at + sizeof(T) <= tensor.data().size(); at += sizeof(T)) {
       std::memcpy(&element, &tensor.data()[at], sizeof element);
       if constexpr (std::is_integral_v<T>) {

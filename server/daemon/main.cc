@@ -12,7 +12,7 @@
 #include <optional>
 #include <variant>
 
-#include "server/common/status.h"
+#include "base/status_macros.h"
 #include "server/daemon/address.h"
 #include "server/daemon/attach.h"
 #include "server/daemon/config.h"

@@ -8,10 +8,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/status_macros.h"
 #include "core/runtime/signature.h"
 #include "server/common/hash.h"
 #include "server/common/resources.h"
-#include "server/common/status.h"
 #include "server/daemon/target.h"
 
 namespace kiln::server {
@@ -40,8 +40,9 @@ absl::Status ForEach(size_t count, size_t threads, Abandoned abandoned,
   return failed == statuses.end() ? absl::OkStatus() : *failed;
 }
 
-// A compile knows no names, so its error gains the function's here.
+// A compile knows no names, so its error gains the function's here, unless the request is at fault.
 absl::Status InFunction(const v1::CanonicalFunction& function, const absl::Status& status) {
+  if (status.ok() || absl::IsInvalidArgument(status)) return status;
   return {status.code(), absl::StrCat(function.names().function(), ": ", status.message())};
 }
 
@@ -62,10 +63,9 @@ absl::Status Evicted() {
   return absl::NotFoundError("the handle is unknown or has been evicted; compile its source again");
 }
 
-absl::Status DescribeParameters(const Blob& blob, v1::Kernel& kernel) {
-  v1::KernelImage image;
-  if (!image.ParseFromString(*blob)) return absl::InternalError("a kernel's image is malformed");
-  for (const v1::Slot& slot : image.signature().parameters()) {
+void DescribeSignature(const v1::Signature& signature, v1::Kernel& kernel) {
+  kernel.set_result(signature.result());
+  for (const v1::Slot& slot : signature.parameters()) {
     const v1::TensorType& tensor = slot.tensor();
     v1::Parameter& parameter = *kernel.add_parameters();
     parameter.set_name(runtime::NodeName(kernel.names(), slot.node()));
@@ -74,10 +74,16 @@ absl::Status DescribeParameters(const Blob& blob, v1::Kernel& kernel) {
     parameter.set_written(tensor.written());
     parameter.set_strided(!tensor.strides().empty() || tensor.has_element_offset());
     for (const v1::Size& extent : tensor.shape()) {
-      parameter.add_shape(runtime::SizeText(extent, image.signature(), kernel.names()));
+      parameter.add_shape(runtime::SizeText(extent, signature, kernel.names()));
     }
   }
-  return absl::OkStatus();
+}
+
+void AddListing(const v1::Listing& listing, std::string_view kernel, v1::ShowResponse& response) {
+  absl::StrAppend(response.mutable_text(), response.text().empty() ? "" : "\n", listing.text());
+  for (const v1::PassReport& pass : listing.passes()) {
+    (*response.add_passes() = pass).set_kernel(kernel);
+  }
 }
 
 // The module's digest covers its functions' names and digests, and so how many parameters each has.
@@ -109,8 +115,14 @@ absl::StatusOr<v1::CompileResponse> Modules::Compile(const v1::CompileRequest& r
   *response.mutable_diagnostics() = order.functions.outline.diagnostics();
   if (!response.diagnostics().empty()) return response;
 
+  Refusals refusals;
   v1::CompiledModule& module = *response.mutable_module();
-  KILN_ASSIGN_OR_RETURN(module, Fulfil(order, abandoned));
+  KILN_ASSIGN_OR_RETURN(module, Fulfil(order, abandoned, refusals));
+  if (!refusals.empty()) {
+    response.clear_module();
+    KILN_ASSIGN_OR_RETURN(*response.mutable_diagnostics(), Quote(refusals, request.source()));
+    return response;
+  }
   module.set_handle(Handle(module, order.target, order.build.options));
   if (cache_.Get(EntryKind::kModule, module.handle()).blob == nullptr) {
     v1::Manifest manifest;
@@ -133,7 +145,9 @@ absl::StatusOr<v1::DigestResponse> Modules::Digest(const v1::DigestRequest& requ
 absl::StatusOr<v1::OpenResponse> Modules::Open(const std::string& handle, Abandoned abandoned) {
   KILN_ASSIGN_OR_RETURN(const Order order, OrderFromHandle(handle));
   v1::OpenResponse response;
-  KILN_ASSIGN_OR_RETURN(*response.mutable_module(), Fulfil(order, abandoned));
+  Refusals refusals;
+  KILN_ASSIGN_OR_RETURN(*response.mutable_module(), Fulfil(order, abandoned, refusals));
+  if (!refusals.empty()) return MistakesError(refusals.ToDiagnostics());
   response.mutable_module()->set_handle(handle);
   return response;
 }
@@ -150,20 +164,59 @@ absl::StatusOr<v1::ShowResponse> Modules::Show(const v1::ShowRequest& request,
   if (!response.diagnostics().empty()) return response;
 
   int first = 0;
-  std::vector<std::string> texts(outline.functions_size());
+  std::vector<v1::Listing> listings(outline.functions_size());
   if (!request.kernel().empty()) {
     KILN_ASSIGN_OR_RETURN(first, FindFunction(outline, request.kernel()));
-    texts.resize(1);
+    listings.resize(1);
   }
-  KILN_RETURN_IF_ERROR(ForEach(texts.size(), compiler_.workers(), abandoned, [&](size_t index) {
-    v1::CanonicalFunction function = outline.functions(first + index);
-    function.set_ir(*order.functions.ir[first + index]);
-    absl::StatusOr<std::string> text = compiler_.Show(function, order.build, request.stage());
-    if (!text.ok()) return InFunction(function, text.status());
-    texts[index] = *std::move(text);
-    return absl::OkStatus();
+  KILN_RETURN_IF_ERROR(ForEach(listings.size(), compiler_.workers(), abandoned, [&](size_t index) {
+    v1::WorkerJob job;
+    job.mutable_show()->set_stage(request.stage());
+    job.mutable_show()->set_after(request.after());
+    v1::WorkerJob::CompileJob& compile = *job.mutable_show()->mutable_compile();
+    order.build.AddTo(compile);
+    *compile.mutable_function() = outline.functions(first + index);
+    compile.mutable_function()->set_ir(*order.functions.ir[first + index]);
+    return InFunction(compile.function(), compiler_.Ask(job, listings[index]));
   }));
-  response.set_text(absl::StrJoin(texts, "\n"));
+
+  Refusals refusals;
+  for (size_t index = 0; index < listings.size(); ++index) {
+    const v1::NameTable& names = outline.functions(first + index).names();
+    refusals.Add(listings[index].refusals(), names);
+    AddListing(listings[index], names.function(), response);
+  }
+  if (refusals.empty()) return response;
+  if (request.has_handle()) return MistakesError(refusals.ToDiagnostics());
+  response.Clear();
+  KILN_ASSIGN_OR_RETURN(*response.mutable_diagnostics(), Quote(refusals, request.source()));
+  return response;
+}
+
+absl::StatusOr<v1::FormatResponse> Modules::Format(const v1::FormatRequest& request) {
+  KILN_RETURN_IF_ERROR(CheckSource(request.source()));
+  v1::WorkerJob job;
+  *job.mutable_format() = request;
+  v1::FormatResponse response;
+  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_formatted()));
+  return response;
+}
+
+absl::StatusOr<v1::CompareResponse> Modules::Compare(const v1::CompareRequest& request) {
+  KILN_RETURN_IF_ERROR(CheckSource(request.a()));
+  KILN_RETURN_IF_ERROR(CheckSource(request.b()));
+  v1::WorkerJob job;
+  *job.mutable_compare() = request;
+  v1::CompareResponse response;
+  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_comparison()));
+  return response;
+}
+
+absl::StatusOr<v1::ListOperatorsResponse> Modules::ListOperators() {
+  v1::WorkerJob job;
+  job.mutable_list_operators();
+  v1::ListOperatorsResponse response;
+  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_table()));
   return response;
 }
 
@@ -195,14 +248,21 @@ absl::StatusOr<Modules::Launchable> Modules::FindKernel(const v1::Manifest& mani
   return Launchable{kernel->image, &function.names()};
 }
 
-absl::StatusOr<Functions> Modules::Read(const v1::Source& source) {
-  const std::string& bytes = source.has_text() ? source.text() : source.data();
-  if (bytes.size() > max_source_) {
-    return absl::ResourceExhaustedError(absl::StrCat("the source has ", bytes.size(),
-                                                     " bytes, and the limit is ",
-                                                     BytesText(max_source_), " (--max-source)"));
+absl::Status Modules::CheckSource(const v1::Source& source) const {
+  if (!v1::Dialect_IsValid(source.dialect())) {
+    return absl::InvalidArgumentError(absl::StrCat("there is no dialect ", source.dialect()));
   }
-  return compiler_.Read(bytes);
+  uint64_t bytes = ContentOf(source).size();
+  for (const auto& [name, value] : source.constants()) bytes += name.size() + value.size();
+  if (bytes <= max_source_) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the source has ", bytes,
+                                                   " bytes, and the limit is ",
+                                                   BytesText(max_source_), " (--max-source)"));
+}
+
+absl::StatusOr<Functions> Modules::Read(const v1::Source& source) {
+  KILN_RETURN_IF_ERROR(CheckSource(source));
+  return compiler_.Read(source);
 }
 
 absl::StatusOr<Modules::Order> Modules::OrderFromSource(const v1::Source& source,
@@ -225,7 +285,8 @@ absl::StatusOr<Modules::Order> Modules::OrderFromHandle(const std::string& handl
                {ResolveTarget(manifest.target(), host_cpu_), manifest.options()}};
 }
 
-absl::StatusOr<v1::CompiledModule> Modules::Fulfil(const Order& order, Abandoned abandoned) {
+absl::StatusOr<v1::CompiledModule> Modules::Fulfil(const Order& order, Abandoned abandoned,
+                                                   Refusals& refusals) {
   const v1::CanonicalModule& outline = order.functions.outline;
   v1::CompiledModule module;
   module.set_digest(outline.digest());
@@ -257,12 +318,24 @@ absl::StatusOr<v1::CompiledModule> Modules::Fulfil(const Order& order, Abandoned
 
   for (int index = 0; index < outline.functions_size(); ++index) {
     const int first = first_with_digest[outline.functions(index).digest()];
-    const auto& [image, origin] = cached[first];
+    const auto& [blob, origin] = cached[first];
     v1::Kernel& kernel = *module.mutable_kernels(index);
     kernel.set_origin(index != first && origin == v1::ORIGIN_COMPILED ? v1::ORIGIN_JOINED : origin);
-    KILN_RETURN_IF_ERROR(DescribeParameters(image, kernel));
+    v1::KernelImage image;
+    if (!image.ParseFromString(*blob)) return absl::InternalError("a kernel's image is malformed");
+    refusals.Add(image.refusals(), kernel.names());
+    DescribeSignature(image.signature(), kernel);
   }
   return module;
+}
+
+absl::StatusOr<Diagnostics> Modules::Quote(const Refusals& refusals, const v1::Source& source) {
+  v1::WorkerJob job;
+  *job.mutable_quote()->mutable_source() = source;
+  *job.mutable_quote()->mutable_diagnostics() = refusals.ToDiagnostics();
+  v1::CanonicalModule quoted;
+  KILN_RETURN_IF_ERROR(compiler_.Ask(job, quoted));
+  return quoted.diagnostics();
 }
 
 }  // namespace kiln::server

@@ -12,6 +12,7 @@
 #include "kiln/v1/service.pb.h"
 #include "server/cache/cache.h"
 #include "server/daemon/caching_compiler.h"
+#include "server/daemon/refusals.h"
 
 namespace kiln::server {
 
@@ -38,6 +39,9 @@ class Modules {
   absl::StatusOr<v1::DigestResponse> Digest(const v1::DigestRequest& request);
   absl::StatusOr<v1::OpenResponse> Open(const std::string& handle, Abandoned abandoned);
   absl::StatusOr<v1::ShowResponse> Show(const v1::ShowRequest& request, Abandoned abandoned);
+  absl::StatusOr<v1::FormatResponse> Format(const v1::FormatRequest& request);
+  absl::StatusOr<v1::CompareResponse> Compare(const v1::CompareRequest& request);
+  absl::StatusOr<v1::ListOperatorsResponse> ListOperators();
 
   absl::StatusOr<v1::Manifest> FindManifest(const std::string& handle);
   // Compiles the kernel again if it has been evicted.
@@ -51,12 +55,16 @@ class Modules {
     Build build;
   };
 
+  absl::Status CheckSource(const v1::Source& source) const;
   absl::StatusOr<Functions> Read(const v1::Source& source);
   absl::StatusOr<Order> OrderFromSource(const v1::Source& source, std::string_view target,
                                         const v1::Options& options);
   absl::StatusOr<Order> OrderFromHandle(const std::string& handle);
-  // All but the handle.
-  absl::StatusOr<v1::CompiledModule> Fulfil(const Order& order, Abandoned abandoned);
+  // All but the handle. The module is of no use if this adds to `refusals`.
+  absl::StatusOr<v1::CompiledModule> Fulfil(const Order& order, Abandoned abandoned,
+                                            Refusals& refusals);
+  // Has a worker find the refusals' lines in the source.
+  absl::StatusOr<Diagnostics> Quote(const Refusals& refusals, const v1::Source& source);
 
   Cache& cache_;
   CachingCompiler& compiler_;

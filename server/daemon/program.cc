@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "server/common/hash.h"
-#include "server/common/status.h"
 
 namespace kiln::server {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "server/common/resources.h"
-#include "server/common/status.h"
 #include "server/daemon/host_tensor.h"
 
 namespace kiln::server {
@@ -27,16 +27,7 @@ absl::StatusOr<v1::CompiledModule> FindModule(const v1::RunRequest& request, Mod
   *compile.mutable_options() = request.options();
   KILN_ASSIGN_OR_RETURN(v1::CompileResponse compiled, modules.Compile(compile, abandoned));
   if (compiled.has_module()) return std::move(*compiled.mutable_module());
-  std::string mistakes;
-  for (const v1::Diagnostic& diagnostic : compiled.diagnostics()) {
-    if (!mistakes.empty()) mistakes += '\n';
-    if (diagnostic.line() > 0) {
-      absl::StrAppend(&mistakes, "line ", diagnostic.line(), ", column ", diagnostic.column(),
-                      ": ");
-    }
-    mistakes += diagnostic.message();
-  }
-  return absl::InvalidArgumentError(mistakes);
+  return MistakesError(compiled.diagnostics());
 }
 
 absl::StatusOr<const v1::Kernel*> ChooseKernel(const v1::CompiledModule& module,
@@ -93,6 +84,7 @@ absl::StatusOr<v1::SessionRequest> Plan(const v1::RunRequest& request, const std
 
   v1::Launch launch;
   *launch.mutable_symbols() = request.symbols();
+  launch.set_read_result(true);
   launch.set_timeout_seconds(request.timeout_seconds());
   for (int index = 0; index < kernel.parameters_size(); ++index) {
     const v1::Parameter& parameter = kernel.parameters(index);
@@ -147,6 +139,10 @@ absl::StatusOr<v1::RunResponse> RunOnce(const v1::RunRequest& request, SessionSe
     for (const v1::Reply& reply : answers.replies()) {
       if (reply.has_done()) {
         status = reply.done().has_error() ? ToStatus(reply.done().error()) : absl::OkStatus();
+        continue;
+      }
+      if (reply.has_result()) {
+        *response.mutable_returned() = reply.result();
         continue;
       }
       const v1::Chunk& chunk = reply.chunk();

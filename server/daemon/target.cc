@@ -9,9 +9,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 #include "rapidjson/document.h"
 #include "rapidjson/error/en.h"
-#include "server/common/status.h"
 
 namespace kiln::server {
 namespace {

@@ -6,8 +6,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "server/common/resources.h"
-#include "server/common/status.h"
 #include "spdlog/spdlog.h"
 
 namespace kiln::server {
@@ -35,7 +35,7 @@ bool WorkerPool::IsOverLimit(const absl::Status& status) {
 }
 
 absl::StatusOr<std::string> WorkerPool::Run(const v1::WorkerJob& job) {
-  Lane& lane = job.has_digest() ? digest_lane_ : compile_lane_;
+  Lane& lane = job.has_compile() || job.has_show() ? compile_lane_ : digest_lane_;
   KILN_RETURN_IF_ERROR(Enter(lane));
   const absl::Cleanup leave = [&] {
     const absl::MutexLock lock(mutex_);

@@ -16,8 +16,8 @@
 
 namespace kiln::server {
 
-// Runs the compiler in other processes, which are started on demand and recycled. Digest jobs have
-// a lane of their own, so they never wait behind a compile. Thread-safe.
+// Runs the compiler in other processes, which are started on demand and recycled. Jobs that only
+// read have a lane of their own, so they never wait behind a compile. Thread-safe.
 class WorkerPool {
  public:
   WorkerPool(Spawner& spawner, const Program& program, const WorkerLimits& limits)

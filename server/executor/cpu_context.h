@@ -25,6 +25,9 @@ class CpuContext : private KernelContext {
   // A fault is told in `names`: RESOURCE_EXHAUSTED if memory ran out, and otherwise ABORTED.
   absl::Status Run(const CpuKernel& kernel, const uint64_t* slots, const v1::NameTable& names);
 
+  // What the last kernel returned, as a slot, if its Signature has a result.
+  uint64_t returned() const { return result; }
+
   // Gives back the memory that is kept for future temporaries.
   void Trim() { scratch_.Clear(); }
 

@@ -1,6 +1,7 @@
 #include "server/executor/executor.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstring>
 #include <optional>
@@ -8,9 +9,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "core/runtime/signature.h"
 #include "server/common/resources.h"
-#include "server/common/status.h"
 
 namespace kiln::server {
 namespace {
@@ -40,6 +41,20 @@ absl::Status AboutArgument(const Kernels::Ready& kernel, int index, const absl::
           : absl::StrCat("argument ", index + 1);
   return {status.code(),
           absl::StrCat(kernel.names.function(), ": ", argument, ": ", status.message())};
+}
+
+v1::Scalar ToScalar(Type type, uint64_t slot) {
+  v1::Scalar scalar;
+  if (IsFloat(type)) {
+    scalar.set_real(std::bit_cast<double>(slot));
+  } else if (IsSigned(type)) {
+    scalar.set_integer(static_cast<int64_t>(slot));
+  } else if (IsUnsigned(type)) {
+    scalar.set_unsigned_integer(slot);
+  } else {
+    scalar.set_truth(slot != 0);
+  }
+  return scalar;
 }
 
 }  // namespace
@@ -86,7 +101,7 @@ absl::Status Executor::Execute(const v1::Command& command) {
 }
 
 absl::Status Executor::Allocate(const v1::Allocate& allocate) {
-  const std::optional<Type> type = ParseType(allocate.dtype());
+  const std::optional<Type> type = ParseScalarType(allocate.dtype());
   if (!type) {
     return absl::InvalidArgumentError(absl::StrCat("unknown dtype '", allocate.dtype(), "'"));
   }
@@ -164,6 +179,11 @@ absl::Status Executor::Launch(const v1::Launch& launch) {
   // Only now, since a new tensor may take the id of one that the kernel was reading.
   for (size_t i = 0; i < made.size(); ++i) {
     tensors_.insert_or_assign(launch.arguments(to_make[i]).new_tensor(), std::move(made[i]));
+  }
+  if (status.ok() && launch.read_result()) {
+    if (const std::optional<Type> type = ParseScalarType(kernel.signature.result())) {
+      *response_.add_replies()->mutable_result() = ToScalar(*type, context_.returned());
+    }
   }
   return status;
 }

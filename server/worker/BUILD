@@ -4,6 +4,7 @@ cc_library(
     visibility = ["//server:__pkg__"],
     deps = [
         "//core:compiler",
+        "//core:operator_table",
         "//proto:internal",
         "//server/common",
     ],

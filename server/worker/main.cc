@@ -4,12 +4,18 @@
 #include <utility>
 
 #include "core/compiler.h"
+#include "core/operator_table.h"
 #include "kiln/v1/internal.pb.h"
 #include "server/common/child_main.h"
-#include "server/common/status.h"
 
 namespace kiln::server {
 namespace {
+
+template <typename Output>
+absl::StatusOr<std::string> Serialized(const absl::StatusOr<Output>& output) {
+  if (!output.ok()) return output.status();
+  return output->SerializeAsString();
+}
 
 absl::StatusOr<std::string> RunJob(const v1::WorkerJob& job) {
   switch (job.job_case()) {
@@ -17,12 +23,21 @@ absl::StatusOr<std::string> RunJob(const v1::WorkerJob& job) {
       return DigestSource(job.digest()).SerializeAsString();
     case v1::WorkerJob::kCompile: {
       const v1::WorkerJob::CompileJob& compile = job.compile();
-      KILN_ASSIGN_OR_RETURN(const v1::KernelImage image,
-                            Compile(compile.function().ir(), compile.target(), compile.options()));
-      return image.SerializeAsString();
+      return Serialized(Compile(compile.function().ir(), compile.target(), compile.options()));
     }
-    case v1::WorkerJob::kShow:
-      return Show(job.show().function(), job.show().target(), job.show().options(), job.stage());
+    case v1::WorkerJob::kShow: {
+      const v1::WorkerJob::CompileJob& compile = job.show().compile();
+      return Serialized(Show(compile.function(), compile.target(), compile.options(),
+                             {.stage = job.show().stage(), .after = job.show().after()}));
+    }
+    case v1::WorkerJob::kQuote:
+      return QuoteRefusals(job.quote().source(), job.quote().diagnostics()).SerializeAsString();
+    case v1::WorkerJob::kFormat:
+      return Serialized(FormatSource(job.format().source(), job.format().form()));
+    case v1::WorkerJob::kCompare:
+      return CompareSources(job.compare().a(), job.compare().b()).SerializeAsString();
+    case v1::WorkerJob::kListOperators:
+      return DescribeOperators().SerializeAsString();
     case v1::WorkerJob::JOB_NOT_SET:
       break;
   }
