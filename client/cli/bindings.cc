@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 #include "client/cli/files.h"
-#include "client/cpp/status_macros.h"
 
 namespace kiln::client {
 namespace {

@@ -1,8 +1,8 @@
-// `kiln compile` and `kiln show`.
+// `kiln compile`.
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "client/cli/commands.h"
 #include "client/cli/module_argument.h"
-#include "client/cpp/status_macros.h"
 
 namespace kiln::client {
 namespace {
@@ -17,10 +17,12 @@ Json Describe(const Kernel& kernel) {
     }
     parameters.push_back(Json::Object(members));
   }
-  return Json::Object({{"name", kernel.name()},
-                       {"origin", kernel.origin()},
-                       {"key", kernel.key()},
-                       {"parameters", Json::List(parameters)}});
+  Json::Members members = {{"name", kernel.name()},
+                           {"origin", kernel.origin()},
+                           {"key", kernel.key()},
+                           {"parameters", Json::List(parameters)}};
+  if (!kernel.result().empty()) members.emplace_back("result", kernel.result());
+  return Json::Object(members);
 }
 
 }  // namespace
@@ -38,17 +40,6 @@ absl::StatusOr<Report> CompileCommand(const Invocation& invocation) {
                                     {"digest", compiled.digest()},
                                     {"target", compiled.target()},
                                     {"kernels", Json::List(kernels)}})};
-}
-
-absl::StatusOr<Report> ShowCommand(const Invocation& invocation) {
-  KILN_ASSIGN_OR_RETURN(const auto argument, ModuleArgument::Resolve(invocation));
-  const ShowOptions what{.stage = invocation.stage, .kernel = invocation.entry};
-  KILN_ASSIGN_OR_RETURN(const std::string text,
-                        argument.source
-                            ? argument.client.Show(*argument.source, what, invocation.options)
-                            : argument.client.ShowHandle(invocation.module, what));
-  return Report{text.ends_with('\n') ? text : text + "\n",
-                Json::Object({{"stage", invocation.stage}, {"text", text}})};
 }
 
 }  // namespace kiln::client

@@ -1,9 +1,9 @@
 // `kiln status` and `kiln stop`. Neither starts a daemon.
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "client/cli/commands.h"
 #include "client/cpp/client.h"
-#include "client/cpp/status_macros.h"
 #include "kiln/v1/service.pb.h"
 
 namespace kiln::client {

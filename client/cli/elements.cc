@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/cpp/status_macros.h"
+#include "base/status_macros.h"
 
 namespace kiln::client {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "client/cli/npy.h"
-#include "client/cpp/status_macros.h"
 
 namespace kiln::client {
 namespace {
@@ -37,10 +37,9 @@ absl::StatusOr<T> InFile(const std::string& path, absl::StatusOr<T> parsed) {
   return absl::InvalidArgumentError(absl::StrCat(path, ": ", parsed.status().message()));
 }
 
-bool WriteArrays(FILE* file, std::string_view header, const NamedArrays& arrays) {
-  std::fwrite(header.data(), 1, header.size(), file);
-  for (const auto& [name, array] : arrays) {
-    if (!array.bytes.empty()) std::fwrite(array.bytes.data(), 1, array.bytes.size(), file);
+bool WriteParts(FILE* file, const std::vector<std::string_view>& parts) {
+  for (const std::string_view part : parts) {
+    if (!part.empty()) std::fwrite(part.data(), 1, part.size(), file);
   }
   return std::fflush(file) == 0 && std::ferror(file) == 0;
 }
@@ -68,13 +67,20 @@ absl::Status SaveArrays(const std::string& path, const NamedArrays& arrays) {
   }
   const std::string header =
       npy ? NpyHeader(arrays.begin()->second.type) : SafetensorsHeader(arrays);
+  std::vector<std::string_view> parts = {header};
+  for (const auto& [name, array] : arrays) {
+    parts.emplace_back(reinterpret_cast<const char*>(array.bytes.data()), array.bytes.size());
+  }
+  return SaveFile(path, parts);
+}
 
+absl::Status SaveFile(const std::string& path, const std::vector<std::string_view>& parts) {
   struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
   // A pipe or a device is written to, not replaced.
   if (exists && !S_ISREG(existing.st_mode)) {
     const File file(std::fopen(path.c_str(), "wbe"), std::fclose);
-    if (file && WriteArrays(file.get(), header, arrays)) return absl::OkStatus();
+    if (file && WriteParts(file.get(), parts)) return absl::OkStatus();
     return absl::ErrnoToStatus(errno, path);
   }
 
@@ -86,7 +92,7 @@ absl::Status SaveArrays(const std::string& path, const NamedArrays& arrays) {
   if (!file) return absl::ErrnoToStatus(errno, path);
   absl::Cleanup remove_draft = [&] { unlink(draft.c_str()); };
   if ((exists && fchmod(fileno(file.get()), existing.st_mode & ALLPERMS) != 0) ||
-      !WriteArrays(file.get(), header, arrays) || fsync(fileno(file.get())) != 0 ||
+      !WriteParts(file.get(), parts) || fsync(fileno(file.get())) != 0 ||
       rename(draft.c_str(), target.c_str()) != 0) {
     return absl::ErrnoToStatus(errno, path);
   }

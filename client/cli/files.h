@@ -3,6 +3,8 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cli/safetensors.h"
@@ -14,8 +16,11 @@ namespace kiln::client {
 absl::StatusOr<Array> LoadNpy(const std::string& path, std::optional<DType> untyped_as);
 absl::StatusOr<NamedArrays> LoadSafetensors(const std::string& path);
 
+// Writes the parts in order. An existing file is replaced whole or not at all.
+absl::Status SaveFile(const std::string& path, const std::vector<std::string_view>& parts);
+
 // Writes a .npy file if the path says so, which holds one array, and else a .safetensors file.
-// A .npz path is refused. An existing file is replaced whole or not at all.
+// A .npz path is refused.
 absl::Status SaveArrays(const std::string& path, const NamedArrays& arrays);
 
 }  // namespace kiln::client

@@ -17,20 +17,22 @@ Json::Json(std::string_view text) {
 
 Json::Json(double number) : text_(std::isfinite(number) ? std::format("{}", number) : "null") {}
 
+Json Json::Verbatim(std::string text) {
+  Json json;
+  json.text_ = std::move(text);
+  return json;
+}
+
 Json Json::Object(const Members& members) {
   const auto append = [](std::string* out, const auto& member) {
     absl::StrAppend(out, Json(member.first).text_, ": ", member.second.text_);
   };
-  Json json;
-  json.text_ = absl::StrCat("{", absl::StrJoin(members, ", ", append), "}");
-  return json;
+  return Verbatim(absl::StrCat("{", absl::StrJoin(members, ", ", append), "}"));
 }
 
 Json Json::List(const std::vector<Json>& items) {
   const auto append = [](std::string* out, const Json& item) { out->append(item.text_); };
-  Json json;
-  json.text_ = absl::StrCat("[", absl::StrJoin(items, ", ", append), "]");
-  return json;
+  return Verbatim(absl::StrCat("[", absl::StrJoin(items, ", ", append), "]"));
 }
 
 }  // namespace kiln::client

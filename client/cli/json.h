@@ -23,6 +23,8 @@ class Json {
   explicit(false) Json(bool truth) : text_(truth ? "true" : "false") {}
   explicit(false) Json(std::integral auto number) : text_(absl::StrCat(number)) {}
 
+  // `text` is JSON already.
+  static Json Verbatim(std::string text);
   static Json Object(const Members& members);
   static Json List(const std::vector<Json>& items);
   template <typename T>

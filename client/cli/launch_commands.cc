@@ -1,15 +1,16 @@
 // `kiln run` and `kiln bench`.
 #include <algorithm>
+#include <format>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status_macros.h"
 #include "client/cli/bindings.h"
 #include "client/cli/commands.h"
 #include "client/cli/elements.h"
 #include "client/cli/files.h"
 #include "client/cli/module_argument.h"
-#include "client/cpp/status_macros.h"
 
 namespace kiln::client {
 namespace {
@@ -82,6 +83,17 @@ Report Summary(const std::string& name, const Array& array) {
                                      {"nan_count", statistics.nan_count}})};
 }
 
+Report Summary(const std::string& dtype, const Scalar& returned) {
+  const auto describe = [&](auto value) {
+    // A float's digits are those that its own type needs.
+    const std::string text = std::is_floating_point_v<decltype(value)> && dtype != "float64"
+                                 ? std::format("{}", static_cast<float>(value))
+                                 : std::format("{}", value);
+    return Report{absl::StrCat("returned ", dtype, " = ", text, "\n"), value};
+  };
+  return std::visit(describe, returned);
+}
+
 // Returns each run's seconds, sorted.
 absl::StatusOr<std::vector<double>> Measure(const Kernel& kernel, Operands& operands, int repeat) {
   // This run, on zeros, reveals the shapes that were not given and roughly how long a run takes.
@@ -115,7 +127,14 @@ absl::StatusOr<Report> RunCommand(const Invocation& invocation) {
   KILN_ASSIGN_OR_RETURN(const Module compiled, argument.Compile(invocation));
   KILN_ASSIGN_OR_RETURN(const Kernel kernel, Entry(compiled, invocation.entry));
   KILN_ASSIGN_OR_RETURN(Operands operands, Gather(kernel, bindings, /*invent_inputs=*/false));
-  KILN_RETURN_IF_ERROR(kernel(operands.arguments, operands.options));
+  std::optional<Report> returned;
+  if (kernel.result().empty()) {
+    KILN_RETURN_IF_ERROR(kernel(operands.arguments, operands.options));
+  } else {
+    KILN_ASSIGN_OR_RETURN(const Scalar value,
+                          kernel.Evaluate(operands.arguments, operands.options));
+    returned = Summary(kernel.result(), value);
+  }
 
   NamedArrays written;
   std::string text;
@@ -132,10 +151,15 @@ absl::StatusOr<Report> RunCommand(const Invocation& invocation) {
     KILN_RETURN_IF_ERROR(SaveArrays(invocation.output, written));
     text.clear();
   }
-  return Report{text, Json::Object({{"handle", compiled.handle()},
-                                    {"kernel", kernel.name()},
-                                    {"origin", kernel.origin()},
-                                    {"outputs", Json::Object(outputs)}})};
+  Json::Members members = {{"handle", compiled.handle()},
+                           {"kernel", kernel.name()},
+                           {"origin", kernel.origin()},
+                           {"outputs", Json::Object(outputs)}};
+  if (returned) {
+    text += returned->text;
+    members.emplace_back("returned", returned->json);
+  }
+  return Report{text, Json::Object(members)};
 }
 
 absl::StatusOr<Report> BenchCommand(const Invocation& invocation) {

@@ -17,6 +17,7 @@ namespace {
 enum ExitCode : uint8_t {
   kSuccess = 0,
   kFailure = 1,
+  kDifferent = 1,
   kUsage = 2,
   kBadSource = 3,
   kLaunchFailed = 4,
@@ -25,7 +26,9 @@ enum ExitCode : uint8_t {
 
 constexpr char kFooter[] =
     "Exit codes: 2 a bad command line or file, 3 mistakes in the source, 4 a failed launch, "
-    "5 no daemon, 1 any other failure.";
+    "5 no daemon, 1 any other failure. For diff, 1 is a difference and 2 any failure.";
+
+constexpr char kSourceForms[] = "TVMScript, TVM's JSON or Kiln's protobuf, gzipped or not";
 
 int Fail(const absl::Status& status, bool json) {
   ExitCode code = kFailure;
@@ -34,8 +37,10 @@ int Fail(const absl::Status& status, bool json) {
     code = kBadSource;
     std::vector<Json> items;
     for (const Diagnostic& one : diagnostics) {
-      items.push_back(Json::Object({{"line", one.line},
+      items.push_back(Json::Object({{"file", one.file},
+                                    {"line", one.line},
                                     {"column", one.column},
+                                    {"code", one.code},
                                     {"message", one.message},
                                     {"source_line", one.source_line}}));
     }
@@ -55,6 +60,17 @@ int Fail(const absl::Status& status, bool json) {
   return code;
 }
 
+// An option that takes one of some words, and sets `target` to what that word means.
+template <typename T, typename Target>
+void AddChoice(CLI::App& command, const char* name, Target& target,
+               const std::map<std::string, T>& meanings, const char* description) {
+  command
+      .add_option_function<std::string>(
+          name, [&target, meanings](const std::string& word) { target = meanings.at(word); },
+          description)
+      ->check(CLI::IsMember(meanings));
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -63,7 +79,7 @@ class CommandLine {
     app_.add_option("--address", invocation_.address,
                     "HOST:PORT or unix:PATH; else your own daemon")
         ->envname("KILN_ADDRESS");
-    app_.add_flag("--json", json_, "Print the outcome as one line of JSON");
+    app_.add_flag("--json", invocation_.json, "Print the outcome as one line of JSON");
 
     AddModuleCommand("compile", "Compile a module, and print its handle", CompileCommand);
 
@@ -71,14 +87,26 @@ class CommandLine {
     run.add_option("-o,--output", invocation_.output,
                    "Save the written tensors as .safetensors, or one as .npy");
 
-    CLI::App& show = AddModuleCommand("show", "Print a stage of compilation", ShowCommand);
-    show.add_option("--stage", invocation_.stage, "script (the default), lowered, llvm or asm");
-    show.add_option("--entry", invocation_.entry, "One kernel; else all");
+    AddShowCommand();
 
     CLI::App& bench = AddLaunchCommand("bench", "Time kernels, making up inputs", BenchCommand);
     bench.add_option("--repeat", invocation_.repeat, "How many runs to time")
         ->check(CLI::Range(1, 1'000'000));
 
+    CLI::App& diff = AddSourceCommand("diff", "Find where two modules first differ", DiffCommand);
+    diff.add_option("A", invocation_.module, kSourceForms)->required();
+    diff.add_option("B", invocation_.other_module, "Likewise")->required();
+
+    CLI::App& format = AddSourceCommand("fmt", "Print a module as a normal script", FormatCommand);
+    format.add_option("FILE", invocation_.module, kSourceForms)->required();
+    format.add_option("-o,--output", invocation_.output,
+                      "Write it to this file; comments and macros are not kept");
+    AddChoice<Form>(format, "--to", invocation_.form,
+                    {{"script", Form::kScript}, {"protobuf", Form::kProtobuf}},
+                    "Which form; by default, a script");
+
+    AddCommand("ops", "List the operators and types, or describe one", OpsCommand)
+        .add_option("NAME", invocation_.operator_name, "An operator, an alias or a type");
     AddCommand("status", "Describe the daemon", StatusCommand);
     AddCommand("stop", "Stop the daemon", StopCommand);
   }
@@ -99,13 +127,20 @@ class CommandLine {
       return kUsage;
     }
     const absl::StatusOr<Report> report = command_(invocation_);
-    if (!report.ok()) return Fail(report.status(), json_);
-    std::cout << (json_ ? report->json.text() + "\n" : report->text) << std::flush;
-    return std::cout ? kSuccess : Fail(absl::DataLossError("cannot write the output"), false);
+    const int failure = Print(report);
+    // As in diff(1), where 1 is taken.
+    if (failure != kSuccess) return command_ == DiffCommand ? kUsage : failure;
+    return report->differs ? kDifferent : kSuccess;
   }
 
  private:
   using Command = absl::StatusOr<Report> (*)(const Invocation&);
+
+  int Print(const absl::StatusOr<Report>& report) const {
+    if (!report.ok()) return Fail(report.status(), invocation_.json);
+    std::cout << (invocation_.json ? report->json.text() + "\n" : report->text) << std::flush;
+    return std::cout ? kSuccess : Fail(absl::DataLossError("cannot write the output"), false);
+  }
 
   CLI::App& AddCommand(const char* name, const char* description, Command command) {
     CLI::App& subcommand = *app_.add_subcommand(name, description);
@@ -115,25 +150,46 @@ class CommandLine {
     return subcommand;
   }
 
-  CLI::App& AddModuleCommand(const char* name, const char* description, Command command) {
+  CLI::App& AddSourceCommand(const char* name, const char* description, Command command) {
     CLI::App& subcommand = AddCommand(name, description, command);
-    CompileOptions& options = invocation_.options;
     subcommand
-        .add_option("FILE", invocation_.module,
-                    "TVMScript, TVM's JSON or Kiln's protobuf, gzipped or not; or a handle")
+        .add_option("-D,--define", invocation_.definitions,
+                    "A constant for the script: N=128, DTYPE=float16, 'TILE=(4, 8)'")
+        ->type_name("NAME=VALUE")
+        ->allow_extra_args(false);
+    AddChoice<Dialect>(
+        subcommand, "--dialect", invocation_.dialect,
+        {{"classic", Dialect::kClassic}, {"current", Dialect::kCurrent}, {"fork", Dialect::kFork}},
+        "Which TVMScript it is; by default, told from the text");
+    return subcommand;
+  }
+
+  CLI::App& AddModuleCommand(const char* name, const char* description, Command command) {
+    CLI::App& subcommand = AddSourceCommand(name, description, command);
+    CompileOptions& options = invocation_.options;
+    subcommand.add_option("FILE", invocation_.module, absl::StrCat(kSourceForms, "; or a handle"))
         ->required();
     subcommand.add_option("--target", options.target, "cpu (the default), cpu:NAME or interpreter");
     subcommand.add_option("--opt", options.opt, "2 (the default) schedules loops; 1 keeps them")
         ->check(CLI::IsMember({1, 2}));
-    static const std::map<std::string, Check> kChecks = {
-        {"data", Check::kData}, {"all", Check::kAll}, {"none", Check::kNone}};
-    subcommand
-        .add_option_function<std::string>(
-            "--check", [&options](const std::string& word) { options.check = kChecks.at(word); },
-            "Which indices to check; by default, those that depend on data")
-        ->check(CLI::IsMember(kChecks));
+    AddChoice<Check>(subcommand, "--check", options.check,
+                     {{"data", Check::kData}, {"all", Check::kAll}, {"none", Check::kNone}},
+                     "Which indices to check; by default, those that depend on data");
     subcommand.add_flag("--fast-math", options.fast_math, "Let float arithmetic be reassociated");
     return subcommand;
+  }
+
+  void AddShowCommand() {
+    CLI::App& show = AddModuleCommand("show", "Print a stage of compilation", ShowCommand);
+    CLI::Option* stage =
+        show.add_option("--stage", invocation_.stage,
+                        "script (the default), ir (every field), lowered, llvm or asm");
+    show.add_option("--after", invocation_.after, "Stop after this pass")->type_name("PASS");
+    show.add_flag_callback(
+            "--passes", [this] { invocation_.stage = "passes"; },
+            "List each pass with its time and its effect, in place of the code")
+        ->excludes(stage);
+    show.add_option("--entry", invocation_.entry, "One kernel; else all");
   }
 
   CLI::App& AddLaunchCommand(const char* name, const char* description, Command command) {
@@ -151,7 +207,6 @@ class CommandLine {
   CLI::App app_{"Compiles and runs tensor kernels through a Kiln daemon.", "kiln"};
   Invocation invocation_;
   Command command_ = nullptr;
-  bool json_ = false;
 };
 
 }  // namespace

@@ -5,7 +5,8 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "client/cpp/status_macros.h"
+#include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 
 namespace kiln::client {
 namespace {
@@ -18,12 +19,31 @@ bool IsHandle(const std::string& word) {
 
 }  // namespace
 
+absl::StatusOr<Source> LoadSource(const std::string& path, const Invocation& invocation) {
+  KILN_ASSIGN_OR_RETURN(Source source, ReadSource(path));
+  source.dialect = invocation.dialect;
+  for (const std::string& definition : invocation.definitions) {
+    const std::pair<std::string, std::string> sides =
+        absl::StrSplit(definition, absl::MaxSplits('=', 1));
+    const auto& [name, expression] = sides;
+    if (name.empty() || expression.empty()) {
+      return absl::InvalidArgumentError("-D takes NAME=VALUE, not '" + definition + "'");
+    }
+    if (!source.constants.emplace(name, Constant::Expression(expression)).second) {
+      return absl::InvalidArgumentError("-D gives '" + name + "' twice");
+    }
+  }
+  return source;
+}
+
 absl::StatusOr<ModuleArgument> ModuleArgument::Resolve(const Invocation& invocation) {
   std::optional<Source> source;
   if (!IsHandle(invocation.module)) {
-    KILN_ASSIGN_OR_RETURN(source, ReadSource(invocation.module));
-  } else if (invocation.options != CompileOptions()) {
-    return absl::InvalidArgumentError("a handle brings its own target and options");
+    KILN_ASSIGN_OR_RETURN(source, LoadSource(invocation.module, invocation));
+  } else if (invocation.options != CompileOptions() || !invocation.definitions.empty() ||
+             invocation.dialect) {
+    return absl::InvalidArgumentError(
+        "a handle brings its own target, options, constants and dialect");
   }
   KILN_ASSIGN_OR_RETURN(Client client, Client::Connect({.address = invocation.address}));
   return ModuleArgument{std::move(client), std::move(source)};

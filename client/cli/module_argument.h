@@ -2,12 +2,16 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "client/cli/commands.h"
 #include "client/cpp/client.h"
 
 namespace kiln::client {
+
+// Reads a file, and gives it the command line's constants and dialect.
+absl::StatusOr<Source> LoadSource(const std::string& path, const Invocation& invocation);
 
 struct ModuleArgument {
   // Reads the file, and only then connects.

@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/status_macros.h"
+#include "base/status_macros.h"
 
 namespace kiln::client {
 namespace {

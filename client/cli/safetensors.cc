@@ -7,8 +7,8 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "client/cli/json.h"
-#include "client/cpp/status_macros.h"
 #include "rapidjson/document.h"
 #include "rapidjson/error/en.h"
 

@@ -1,12 +1,6 @@
 package(default_visibility = ["//client:__subpackages__"])
 
 cc_library(
-    name = "status_macros",
-    hdrs = ["status_macros.h"],
-    deps = ["@deps//:absl"],
-)
-
-cc_library(
     name = "array",
     srcs = ["array.cc"],
     hdrs = [
@@ -26,6 +20,7 @@ cc_library(
         "client.cc",
         "connection.cc",
         "connection.h",
+        "constant.cc",
         "errors.cc",
         "kernel_state.h",
         "module.cc",
@@ -38,7 +33,9 @@ cc_library(
     ],
     hdrs = [
         "client.h",
+        "constant.h",
         "errors.h",
+        "inspection.h",
         "module.h",
         "source.h",
         "tensor.h",
@@ -50,7 +47,7 @@ cc_library(
     ],
     deps = [
         ":array",
-        ":status_macros",
+        "//base:status_macros",
         "//proto:service",
         "@deps//:zlib",
     ],

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/cpp/status_macros.h"
+#include "base/status_macros.h"
 #include "client/cpp/wire_errors.h"
 
 namespace kiln::client {
@@ -48,7 +48,7 @@ absl::StatusOr<Call> Call::Bind(const Kernel::State& kernel, const std::vector<A
   return call;
 }
 
-void Call::AddTo(Batch& batch, uint64_t kernel) const {
+v1::Launch& Call::AddTo(Batch& batch, uint64_t kernel) const {
   v1::Launch& launch = *batch.request.add_commands()->mutable_launch() = launch_;
   launch.set_kernel(kernel);
   for (const HostTensor& host : hosts_) {
@@ -60,6 +60,7 @@ void Call::AddTo(Batch& batch, uint64_t kernel) const {
     batch.reads.push_back(id);
     batch.temporaries.push_back(id);
   }
+  return launch;
 }
 
 void Call::UpdateArrays(BatchResult& result) const {

@@ -24,8 +24,8 @@ class Call {
   const std::shared_ptr<Session>& session() const { return session_; }
   bool has_arrays() const { return !hosts_.empty() || !outputs_.empty(); }
 
-  // Adds the launch of the loaded `kernel`, with its uploads and reads.
-  void AddTo(Batch& batch, uint64_t kernel) const;
+  // Adds the launch of the loaded `kernel`, with its uploads and reads, and returns it.
+  v1::Launch& AddTo(Batch& batch, uint64_t kernel) const;
   void UpdateArrays(BatchResult& result) const;
 
  private:

@@ -96,6 +96,15 @@ class GrpcChannel final : public Channel {
   absl::StatusOr<v1::ShowResponse> Call(const v1::ShowRequest& request) override {
     return Unary(&Stub::Show, request);
   }
+  absl::StatusOr<v1::FormatResponse> Call(const v1::FormatRequest& request) override {
+    return Unary(&Stub::Format, request);
+  }
+  absl::StatusOr<v1::CompareResponse> Call(const v1::CompareRequest& request) override {
+    return Unary(&Stub::Compare, request);
+  }
+  absl::StatusOr<v1::ListOperatorsResponse> Call(const v1::ListOperatorsRequest& request) override {
+    return Unary(&Stub::ListOperators, request);
+  }
   absl::StatusOr<v1::CancelResponse> Call(const v1::CancelRequest& request) override {
     return Unary(&Stub::Cancel, request, kPromptReply);
   }

@@ -33,6 +33,10 @@ class Channel {
   virtual absl::StatusOr<v1::DigestResponse> Call(const v1::DigestRequest& request) = 0;
   virtual absl::StatusOr<v1::OpenResponse> Call(const v1::OpenRequest& request) = 0;
   virtual absl::StatusOr<v1::ShowResponse> Call(const v1::ShowRequest& request) = 0;
+  virtual absl::StatusOr<v1::FormatResponse> Call(const v1::FormatRequest& request) = 0;
+  virtual absl::StatusOr<v1::CompareResponse> Call(const v1::CompareRequest& request) = 0;
+  virtual absl::StatusOr<v1::ListOperatorsResponse> Call(
+      const v1::ListOperatorsRequest& request) = 0;
   // These need no work of the daemon, so they fail if it is silent for a few seconds.
   virtual absl::StatusOr<v1::CancelResponse> Call(const v1::CancelRequest& request) = 0;
   virtual absl::StatusOr<v1::StatusResponse> Call(const v1::StatusRequest& request) = 0;

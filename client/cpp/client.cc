@@ -2,15 +2,32 @@
 
 #include <cstdlib>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "client/cpp/connection.h"
 #include "client/cpp/kernel_state.h"
-#include "client/cpp/status_macros.h"
 #include "client/cpp/user_daemon.h"
 #include "client/cpp/wire_errors.h"
+#include "utf8_validity.h"
 
 namespace kiln::client {
 namespace {
+
+absl::Status Describe(const Source& source, v1::Source& out) {
+  // In the order of Dialect.
+  constexpr v1::Dialect kDialects[] = {v1::DIALECT_CLASSIC, v1::DIALECT_CURRENT, v1::DIALECT_FORK};
+  out.set_data(source.data);
+  if (source.dialect) out.set_dialect(kDialects[static_cast<int>(*source.dialect)]);
+  for (const auto& [name, constant] : source.constants) {
+    if (!utf8_range::IsStructurallyValid(absl::StrCat(name, "=", constant.expression()))) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the constant ", absl::CHexEscape(name), " is not UTF-8"));
+    }
+    (*out.mutable_constants())[name] = constant.expression();
+  }
+  return absl::OkStatus();
+}
 
 template <typename Request>
 absl::Status Describe(const Source& source, const CompileOptions& options, Request& request) {
@@ -20,21 +37,26 @@ absl::Status Describe(const Source& source, const CompileOptions& options, Reque
   // In the order of Check.
   constexpr v1::BoundsCheck kChecks[] = {v1::BOUNDS_CHECK_DATA, v1::BOUNDS_CHECK_ALL,
                                          v1::BOUNDS_CHECK_NONE};
-  request.mutable_source()->set_data(source.data);
   request.set_target(options.target);
   request.mutable_options()->set_opt(options.opt);
   request.mutable_options()->set_check(kChecks[static_cast<int>(options.check)]);
   request.mutable_options()->set_fast_math(options.fast_math);
-  return absl::OkStatus();
+  return Describe(source, *request.mutable_source());
 }
 
-absl::StatusOr<std::string> ShowText(Connection& connection, v1::ShowRequest& request,
-                                     const ShowOptions& what, std::string_view file) {
+absl::StatusOr<Listing> ShowListing(Connection& connection, v1::ShowRequest& request,
+                                    const ShowOptions& what, std::string_view file) {
   request.set_stage(what.stage);
   request.set_kernel(what.kernel);
+  request.set_after(what.after);
   KILN_ASSIGN_OR_RETURN(const v1::ShowResponse response, connection.Call(request));
-  KILN_RETURN_IF_ERROR(CompileError(file, response.diagnostics()));
-  return response.text();
+  KILN_RETURN_IF_ERROR(CompileError({{file, response.diagnostics()}}));
+  Listing listing{response.text()};
+  for (const v1::PassReport& pass : response.passes()) {
+    listing.passes.push_back(
+        {pass.kernel(), pass.name(), pass.seconds(), pass.nodes(), pass.changed()});
+  }
+  return listing;
 }
 
 absl::StatusOr<std::shared_ptr<Resource>> NewResource(Connection& connection) {
@@ -60,15 +82,15 @@ absl::StatusOr<Module> Client::Compile(const Source& source, const CompileOption
   v1::CompileRequest request;
   KILN_RETURN_IF_ERROR(Describe(source, options, request));
   KILN_ASSIGN_OR_RETURN(v1::CompileResponse response, connection_->Call(request));
-  KILN_RETURN_IF_ERROR(CompileError(source.name, response.diagnostics()));
+  KILN_RETURN_IF_ERROR(CompileError({{source.name, response.diagnostics()}}));
   return MakeModule(*response.mutable_module(), std::move(request));
 }
 
 absl::StatusOr<std::string> Client::Digest(const Source& source) const {
   v1::DigestRequest request;
-  request.mutable_source()->set_data(source.data);
+  KILN_RETURN_IF_ERROR(Describe(source, *request.mutable_source()));
   KILN_ASSIGN_OR_RETURN(const v1::DigestResponse response, connection_->Call(request));
-  KILN_RETURN_IF_ERROR(CompileError(source.name, response.diagnostics()));
+  KILN_RETURN_IF_ERROR(CompileError({{source.name, response.diagnostics()}}));
   return response.digest();
 }
 
@@ -79,18 +101,48 @@ absl::StatusOr<Module> Client::Open(const std::string& handle) const {
   return MakeModule(*response.mutable_module(), {});
 }
 
-absl::StatusOr<std::string> Client::Show(const Source& source, const ShowOptions& what,
-                                         const CompileOptions& options) const {
+absl::StatusOr<Listing> Client::Show(const Source& source, const ShowOptions& what,
+                                     const CompileOptions& options) const {
   v1::ShowRequest request;
   KILN_RETURN_IF_ERROR(Describe(source, options, request));
-  return ShowText(*connection_, request, what, source.name);
+  return ShowListing(*connection_, request, what, source.name);
 }
 
-absl::StatusOr<std::string> Client::ShowHandle(const std::string& handle,
-                                               const ShowOptions& what) const {
+absl::StatusOr<Listing> Client::ShowHandle(const std::string& handle,
+                                           const ShowOptions& what) const {
   v1::ShowRequest request;
   request.set_handle(handle);
-  return ShowText(*connection_, request, what, handle);
+  return ShowListing(*connection_, request, what, handle);
+}
+
+absl::StatusOr<std::string> Client::Format(const Source& source, Form form) const {
+  v1::FormatRequest request;
+  KILN_RETURN_IF_ERROR(Describe(source, *request.mutable_source()));
+  request.set_form(form == Form::kProtobuf ? "protobuf" : "script");
+  KILN_ASSIGN_OR_RETURN(const v1::FormatResponse response, connection_->Call(request));
+  KILN_RETURN_IF_ERROR(CompileError({{source.name, response.formatted().diagnostics()}}));
+  return response.formatted().data();
+}
+
+absl::StatusOr<std::optional<Difference>> Client::Diff(const Source& a, const Source& b) const {
+  v1::CompareRequest request;
+  KILN_RETURN_IF_ERROR(Describe(a, *request.mutable_a()));
+  KILN_RETURN_IF_ERROR(Describe(b, *request.mutable_b()));
+  KILN_ASSIGN_OR_RETURN(const v1::CompareResponse response, connection_->Call(request));
+  const v1::Comparison& comparison = response.comparison();
+  KILN_RETURN_IF_ERROR(
+      CompileError({{a.name, comparison.a_diagnostics()}, {b.name, comparison.b_diagnostics()}}));
+  if (!comparison.has_difference()) return std::nullopt;
+  const auto side = [](const v1::Difference::Side& one) {
+    return Difference::Side{one.text(), static_cast<int>(one.line())};
+  };
+  const v1::Difference& found = comparison.difference();
+  return Difference{found.path(), side(found.a()), side(found.b())};
+}
+
+absl::StatusOr<v1::OperatorTable> Client::Operators() const {
+  KILN_ASSIGN_OR_RETURN(const auto response, connection_->Call(v1::ListOperatorsRequest()));
+  return response.table();
 }
 
 absl::StatusOr<Tensor> Client::Upload(const ArrayView& array) const {

@@ -7,20 +7,23 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/array.h"
 #include "client/cpp/errors.h"
+#include "client/cpp/inspection.h"
 #include "client/cpp/module.h"
 #include "client/cpp/source.h"
 #include "client/cpp/tensor.h"
 
-// In "kiln/v1/service.pb.h", which only callers of Status need.
+// In "kiln/v1/service.pb.h", which only callers of Status and Operators need.
 namespace kiln::v1 {
 class CompileRequest;
 class CompiledModule;
+class OperatorTable;
 class StatusResponse;
 }  // namespace kiln::v1
 
@@ -31,13 +34,6 @@ struct ConnectOptions {
   std::string address;
   // Whether to start the user's daemon if it is not running. No other is ever started.
   bool start_daemon = true;
-};
-
-struct ShowOptions {
-  // "script", "lowered", "llvm" or "asm".
-  std::string stage = "script";
-  // Empty means all.
-  std::string kernel;
 };
 
 // A connection, and one ordered queue of launches. Copies share both. Thread-safe, and usable after
@@ -54,9 +50,15 @@ class Client {
   // Finds a module that any client compiled. NotFound once it is evicted.
   absl::StatusOr<Module> Open(const std::string& handle) const;
 
-  absl::StatusOr<std::string> Show(const Source& source, const ShowOptions& what,
-                                   const CompileOptions& options = {}) const;
-  absl::StatusOr<std::string> ShowHandle(const std::string& handle, const ShowOptions& what) const;
+  absl::StatusOr<Listing> Show(const Source& source, const ShowOptions& what,
+                               const CompileOptions& options = {}) const;
+  absl::StatusOr<Listing> ShowHandle(const std::string& handle, const ShowOptions& what) const;
+  // The whole module, with its macros expanded, its constants filled in and none of its comments.
+  absl::StatusOr<std::string> Format(const Source& source, Form form = Form::kScript) const;
+  // Absent if the modules are structurally equal.
+  absl::StatusOr<std::optional<Difference>> Diff(const Source& a, const Source& b) const;
+  // Every operator and type that a source may name; inspect.proto describes the fields.
+  absl::StatusOr<v1::OperatorTable> Operators() const;
 
   absl::StatusOr<Tensor> Upload(const ArrayView& array) const;
   absl::StatusOr<Tensor> Zeros(const TensorType& type) const;

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "client/cpp/status_macros.h"
+#include "base/status_macros.h"
 #include "client/cpp/user_daemon.h"
 
 namespace kiln::client {

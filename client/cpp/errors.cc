@@ -1,6 +1,9 @@
 #include "client/cpp/errors.h"
 
 #include <algorithm>
+#include <clocale>
+#include <cstdlib>
+#include <cwchar>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
@@ -14,6 +17,8 @@ namespace {
 
 // A longer source line is shown only around the caret.
 constexpr size_t kExcerptWidth = 160;
+// With a file's name after it, the key of a payload that holds its diagnostics.
+constexpr std::string_view kMistakesIn = "kiln/mistakes/";
 
 absl::Status WithPayload(absl::Status status, const google::protobuf::Message& payload) {
   status.SetPayload(payload.GetTypeName(), payload.SerializeAsCord());
@@ -25,20 +30,37 @@ bool ReadPayload(const absl::Status& status, google::protobuf::Message& payload)
   return bytes && payload.ParseFromString(*bytes);
 }
 
-// The source line, and under it a caret. Columns count characters, not bytes.
+// As many blanks as a terminal takes to show the UTF-8 `text`. Tabs stay tabs.
+std::string Blanks(const std::string& text) {
+  // For this thread alone, whatever the program's own locale is.
+  static const locale_t kUtf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const locale_t previous = uselocale(kUtf8);
+  std::wstring characters(text.size(), 0);
+  std::mbstowcs(characters.data(), text.c_str(), characters.size());
+  std::string blanks;
+  for (const wchar_t character : characters) {
+    // What is not printable has the width -1, and the padding has 0.
+    blanks += character == '\t' ? "\t" : std::string(std::abs(wcwidth(character)), ' ');
+  }
+  uselocale(previous);
+  return blanks;
+}
+
+// The source line, and under it a caret, unless the line was cut short of that. Columns count
+// characters, not bytes.
 std::string Excerpt(std::string_view line, size_t caret) {
   const size_t start = caret >= kExcerptWidth ? caret - kExcerptWidth / 2 : 0;
   std::string excerpt;
-  std::string indent;
+  std::string before_caret;
   size_t characters = 0;
   for (const char byte : line) {
-    const bool starts_character = (byte & 0xc0) != 0x80;
-    characters += starts_character ? 1 : 0;
+    characters += (byte & 0xc0) != 0x80 ? 1 : 0;
     if (characters <= start || characters > start + kExcerptWidth) continue;
     excerpt += byte;
-    if (starts_character && characters <= caret) indent += byte == '\t' ? '\t' : ' ';
+    if (characters <= caret) before_caret += byte;
   }
-  return absl::StrCat(excerpt, "\n", indent, "^");
+  if (line.empty() || characters < caret) return "";
+  return absl::StrCat("\n", excerpt, "\n", Blanks(before_caret), "^");
 }
 
 std::string Render(std::string_view file, const v1::Diagnostic& diagnostic) {
@@ -46,10 +68,8 @@ std::string Render(std::string_view file, const v1::Diagnostic& diagnostic) {
   for (const uint32_t number : {diagnostic.line(), diagnostic.column()}) {
     if (number != 0) absl::StrAppend(&text, ":", number);
   }
-  absl::StrAppend(&text, ": error: ", diagnostic.message());
-  if (diagnostic.source_line().empty()) return text;
-  const size_t caret = std::max(diagnostic.column(), 1U) - 1;
-  return absl::StrCat(text, "\n", Excerpt(diagnostic.source_line(), caret));
+  return absl::StrCat(text, ": error: ", diagnostic.message(), " [", diagnostic.code(), "]",
+                      Excerpt(diagnostic.source_line(), std::max(diagnostic.column(), 1U) - 1));
 }
 
 absl::StatusCode CodeOf(v1::ErrorKind kind) {
@@ -75,23 +95,37 @@ absl::StatusCode CodeOf(v1::ErrorKind kind) {
 
 }  // namespace
 
-absl::Status CompileError(std::string_view file,
-                          const google::protobuf::RepeatedPtrField<v1::Diagnostic>& diagnostics) {
-  if (diagnostics.empty()) return absl::OkStatus();
-  v1::CompileResponse payload;
-  *payload.mutable_diagnostics() = diagnostics;
-  const auto render = [&](std::string* out, const auto& one) { out->append(Render(file, one)); };
-  return WithPayload(absl::InvalidArgumentError(absl::StrJoin(diagnostics, "\n", render)), payload);
+absl::Status CompileError(std::initializer_list<Mistakes> files) {
+  std::vector<std::string> texts;
+  for (const auto& [file, diagnostics] : files) {
+    for (const v1::Diagnostic& one : diagnostics) texts.push_back(Render(file, one));
+  }
+  if (texts.empty()) return absl::OkStatus();
+  absl::Status status = absl::InvalidArgumentError(absl::StrJoin(texts, "\n"));
+  for (const auto& [file, diagnostics] : files) {
+    const std::string key = absl::StrCat(kMistakesIn, file);
+    v1::CompileResponse payload;
+    *payload.mutable_diagnostics() = diagnostics;
+    // Two sources may have one name, and messages that are joined are merged.
+    absl::Cord bytes = status.GetPayload(key).value_or(absl::Cord());
+    bytes.Append(payload.SerializeAsCord());
+    status.SetPayload(key, std::move(bytes));
+  }
+  return status;
 }
 
 std::vector<Diagnostic> DiagnosticsOf(const absl::Status& status) {
-  v1::CompileResponse payload;
-  if (!ReadPayload(status, payload)) return {};
   std::vector<Diagnostic> diagnostics;
-  for (const v1::Diagnostic& one : payload.diagnostics()) {
-    diagnostics.push_back({static_cast<int>(one.line()), static_cast<int>(one.column()),
-                           one.message(), one.source_line()});
-  }
+  status.ForEachPayload([&](std::string_view key, const absl::Cord& bytes) {
+    v1::CompileResponse payload;
+    if (!absl::ConsumePrefix(&key, kMistakesIn) || !payload.ParseFromString(bytes)) return;
+    for (const v1::Diagnostic& one : payload.diagnostics()) {
+      diagnostics.push_back({static_cast<int>(one.line()), static_cast<int>(one.column()),
+                             one.message(), one.source_line(), one.code(), std::string(key)});
+    }
+  });
+  // Payloads come in any order.
+  std::ranges::stable_sort(diagnostics, {}, &Diagnostic::file);
   return diagnostics;
 }
 

@@ -15,10 +15,14 @@ struct Diagnostic {
   int column = 0;
   std::string message;
   std::string source_line;
+  // Such as "undefined-name". docs/errors.md lists them.
+  std::string code;
+  // The Source's name.
+  std::string file;
 };
 
 // Empty unless a source's mistakes caused the failure. The status's message then shows each with
-// its file, line, column, source line and a caret.
+// its file, line, column, code, source line and a caret.
 std::vector<Diagnostic> DiagnosticsOf(const absl::Status& status);
 
 struct LaunchFailure {

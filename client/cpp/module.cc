@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "base/status_macros.h"
 #include "client/cpp/call.h"
 #include "client/cpp/kernel_state.h"
-#include "client/cpp/status_macros.h"
 
 namespace kiln::client {
 namespace {
@@ -58,19 +58,26 @@ absl::Status WithKernel(Kernel::State& kernel, const std::shared_ptr<Session>& s
   return status;
 }
 
-absl::StatusOr<std::vector<double>> Run(Kernel::State& kernel,
-                                        const std::vector<Argument>& arguments,
-                                        const LaunchOptions& options, uint32_t timed_runs) {
+absl::StatusOr<BatchResult> Run(Kernel::State& kernel, const std::vector<Argument>& arguments,
+                                const LaunchOptions& options, uint32_t timed_runs) {
   KILN_ASSIGN_OR_RETURN(const Call call, Call::Bind(kernel, arguments, options, timed_runs));
   BatchResult result;
   const auto run = [&](uint64_t id, Batch batch) -> absl::Status {
-    call.AddTo(batch, id);
+    call.AddTo(batch, id).set_read_result(true);
     KILN_ASSIGN_OR_RETURN(result, call.session()->Run(batch));
     return absl::OkStatus();
   };
   KILN_RETURN_IF_ERROR(WithKernel(kernel, call.session(), run));
   call.UpdateArrays(result);
-  return std::move(result.seconds);
+  return result;
+}
+
+absl::StatusOr<Scalar> ToScalar(const v1::Scalar& scalar) {
+  if (scalar.has_truth()) return scalar.truth();
+  if (scalar.has_integer()) return scalar.integer();
+  if (scalar.has_unsigned_integer()) return scalar.unsigned_integer();
+  if (scalar.has_real()) return scalar.real();
+  return absl::InternalError("the daemon sent no result");
 }
 
 }  // namespace
@@ -87,6 +94,7 @@ Kernel::State::State(std::shared_ptr<const Provenance> from, v1::Kernel kernel)
 const std::string& Kernel::name() const { return state_->compiled.name(); }
 const std::string& Kernel::key() const { return state_->compiled.key(); }
 const std::vector<Parameter>& Kernel::parameters() const { return state_->parameters; }
+const std::string& Kernel::result() const { return state_->compiled.result(); }
 
 std::string Kernel::origin() const {
   return absl::AsciiStrToLower(
@@ -98,10 +106,18 @@ absl::Status Kernel::operator()(const std::vector<Argument>& arguments,
   return Run(*state_, arguments, options, /*timed_runs=*/0).status();
 }
 
+absl::StatusOr<Scalar> Kernel::Evaluate(const std::vector<Argument>& arguments,
+                                        const LaunchOptions& options) const {
+  if (result().empty()) return absl::InvalidArgumentError(name() + " returns nothing");
+  KILN_ASSIGN_OR_RETURN(const BatchResult ran, Run(*state_, arguments, options, /*timed_runs=*/0));
+  return ToScalar(ran.returned);
+}
+
 absl::StatusOr<std::vector<double>> Kernel::Time(const std::vector<Argument>& arguments, int repeat,
                                                  const LaunchOptions& options) const {
   if (repeat < 1) return absl::InvalidArgumentError("repeat must be positive");
-  return Run(*state_, arguments, options, repeat);
+  KILN_ASSIGN_OR_RETURN(BatchResult ran, Run(*state_, arguments, options, repeat));
+  return std::move(ran.seconds);
 }
 
 absl::Status Kernel::Enqueue(const std::vector<Argument>& arguments,

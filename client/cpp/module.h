@@ -39,6 +39,9 @@ struct Output {
 
 using Argument = std::variant<ArrayView, Tensor, Output, int64_t, uint64_t, double>;
 
+// What a kernel returns. A float of any width is a double.
+using Scalar = std::variant<bool, int64_t, uint64_t, double>;
+
 struct LaunchOptions {
   // The daemon has a limit of its own.
   absl::Duration timeout = absl::InfiniteDuration();
@@ -57,10 +60,16 @@ class Kernel {
   // Where the daemon found it: "compiled", "joined", "memory" or "disk".
   std::string origin() const;
   const std::vector<Parameter>& parameters() const;
+  // The dtype of the scalar that it returns. Empty if it returns nothing.
+  const std::string& result() const;
 
   // Runs it, and updates the arrays that it writes. On failure they are left as they were.
   absl::Status operator()(const std::vector<Argument>& arguments,
                           const LaunchOptions& options = {}) const;
+
+  // The same, for a kernel that returns a scalar.
+  absl::StatusOr<Scalar> Evaluate(const std::vector<Argument>& arguments,
+                                  const LaunchOptions& options = {}) const;
 
   // Calls it `repeat` times, and returns each run's seconds, as the executor saw them.
   absl::StatusOr<std::vector<double>> Time(const std::vector<Argument>& arguments, int repeat,

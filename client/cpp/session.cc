@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cpp/status_macros.h"
+#include "base/status_macros.h"
 #include "client/cpp/wire_errors.h"
 
 namespace kiln::client {
@@ -132,6 +132,7 @@ absl::StatusOr<BatchResult> Session::ReceiveReplies() {
       for (const uint64_t nanoseconds : reply.timings().nanoseconds()) {
         result.seconds.push_back(static_cast<double>(nanoseconds) / 1e9);
       }
+      if (reply.has_result()) result.returned = reply.result();
       if (reply.done().has_error()) return LaunchError(reply.done().error());
       if (reply.has_done()) {
         return status.ok() ? absl::StatusOr<BatchResult>(std::move(result)) : status;

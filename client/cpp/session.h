@@ -29,6 +29,7 @@ struct Batch {
 struct BatchResult {
   std::map<uint64_t, Array> arrays;
   std::vector<double> seconds;
+  v1::Scalar returned;
 };
 
 // Thread-safe; calls take turns, as they would in the executor. It needs no thread of its own:

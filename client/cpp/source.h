@@ -2,17 +2,27 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/constant.h"
 
 namespace kiln::client {
+
+// The versions of TVMScript differ in what `x = e` means, and in a few spellings.
+enum class Dialect : uint8_t { kClassic, kCurrent, kFork };
 
 struct Source {
   // TVMScript, TVM's JSON or Kiln's protobuf form.
   std::string data;
   // What diagnostics call it.
   std::string name = "<source>";
+  // For a script. One stands in for any definition of its name at the top of the file.
+  std::map<std::string, Constant> constants;
+  // For a script. Told from the text, if absent.
+  std::optional<Dialect> dialect;
 };
 
 // The file may be gzipped.

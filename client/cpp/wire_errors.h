@@ -1,6 +1,7 @@
 // Makes the statuses that errors.h reads.
 #pragma once
 
+#include <initializer_list>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -8,9 +9,13 @@
 
 namespace kiln::client {
 
+struct Mistakes {
+  std::string_view file;
+  const google::protobuf::RepeatedPtrField<v1::Diagnostic>& diagnostics;
+};
+
 // OK if there are no diagnostics.
-absl::Status CompileError(std::string_view file,
-                          const google::protobuf::RepeatedPtrField<v1::Diagnostic>& diagnostics);
+absl::Status CompileError(std::initializer_list<Mistakes> files);
 
 absl::Status LaunchError(const v1::SessionError& error);
 absl::Status LaunchError(v1::ErrorKind kind, std::string_view message, bool tensors_lost = false);

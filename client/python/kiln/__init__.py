@@ -6,6 +6,7 @@ with kiln.connect() as client:
 """
 
 from kiln._client import Client, connect
+from kiln._difference import Difference
 from kiln._errors import (
     CompileError,
     Diagnostic,
@@ -21,11 +22,13 @@ from kiln._errors import (
 from kiln._module import Kernel, Module
 from kiln._parameter import Parameter
 from kiln._tensor import Tensor
+from kiln.v1.inspect_pb2 import Operator, PassReport, ScalarType
 
 __all__ = [
     "Client",
     "CompileError",
     "Diagnostic",
+    "Difference",
     "Error",
     "InternalError",
     "InvalidArgumentError",
@@ -35,7 +38,10 @@ __all__ = [
     "LimitError",
     "Module",
     "NotFoundError",
+    "Operator",
     "Parameter",
+    "PassReport",
+    "ScalarType",
     "Tensor",
     "UnavailableError",
     "connect",

@@ -68,7 +68,8 @@ class _Line:
         self.session = channel.stream_stream(_SERVICE + "Session")
         self.methods: dict[str, Callable[..., bytes]] = {
             name: channel.unary_unary(_SERVICE + name, _registered_method=True)
-            for name in ("Compile", "Digest", "Open", "Show", "Cancel", "Status")
+            for name in pb.DESCRIPTOR.services_by_name["KilnService"].methods_by_name
+            if name != "Session"
         }
 
 

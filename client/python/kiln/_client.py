@@ -3,19 +3,22 @@
 import operator
 import os
 from collections.abc import Iterable
-from typing import Self
+from typing import Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from kiln import _arrays, _commands, _request
 from kiln._connection import Connection
-from kiln._errors import InvalidArgumentError, LaunchError, LaunchErrorKind
+from kiln._constants import Constants
+from kiln._difference import Difference, Side
+from kiln._errors import CompileError, InvalidArgumentError, LaunchError, LaunchErrorKind
 from kiln._module import Module, Provenance
-from kiln._request import Check, Target
+from kiln._request import Check, Dialect, Target
 from kiln._session import Resource
 from kiln._stream import Batch
 from kiln._tensor import Tensor
+from kiln.v1 import inspect_pb2
 from kiln.v1 import service_pb2 as pb
 
 
@@ -31,7 +34,8 @@ class Client:
     """A connection to a daemon, and one ordered queue of launches. Threads may share it.
 
     A source is TVMScript text, a Path, a TVM IRModule or PrimFunc, or bytes: script, TVM's JSON or
-    Kiln's protobuf form, gzipped or not.
+    Kiln's protobuf form, gzipped or not. `constants` are the values that a script would take from
+    its closure, and `dialect` overrides the version of TVMScript that its text suggests.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -55,12 +59,14 @@ class Client:
         opt: int = 2,
         check: Check = "data",
         fast_math: bool = False,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
     ) -> Module:
         """Compiles whichever of the source's functions the daemon's cache lacks."""
         connection = self._connection
         content = _request.read_source(source)
         request = pb.CompileRequest(
-            source=content.message(),
+            source=content.message(constants, dialect),
             target=_request.target_text(target),
             options=_request.options(opt, check, fast_math),
         )
@@ -73,10 +79,12 @@ class Client:
         compiled = submit()
         return Module(Provenance(connection, compiled.handle, submit), compiled)
 
-    def digest(self, source: object) -> str:
+    def digest(
+        self, source: object, *, constants: Constants | None = None, dialect: Dialect | None = None
+    ) -> str:
         """The module's digest, which no spelling or local name affects. Compiles nothing."""
         content = _request.read_source(source)
-        request = pb.DigestRequest(source=content.message())
+        request = pb.DigestRequest(source=content.message(constants, dialect))
         response = self._connection.call("Digest", request, pb.DigestResponse)
         content.raise_for(response.diagnostics)
         return response.digest
@@ -92,24 +100,115 @@ class Client:
         source: object,
         stage: str = "script",
         *,
+        after: str = "",
         kernel: str = "",
         target: Target = "cpu",
         opt: int = 2,
         check: Check = "data",
         fast_math: bool = False,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
     ) -> str:
-        """Prints one kernel, or all, as "script", "lowered", "llvm" or "asm"."""
-        content = _request.read_source(source)
+        """Prints one kernel, or all, as "script", "ir", "lowered", "llvm" or "asm".
+
+        The first two may be `after` a pass.
+        """
         request = pb.ShowRequest(
-            source=content.message(),
-            target=_request.target_text(target),
-            options=_request.options(opt, check, fast_math),
-            stage=stage,
-            kernel=kernel,
+            stage=stage, after=after, kernel=kernel, options=_request.options(opt, check, fast_math)
         )
-        response = self._connection.call("Show", request, pb.ShowResponse)
-        content.raise_for(response.diagnostics)
-        return response.text
+        return self._show(request, source, target, constants, dialect).text
+
+    def passes(
+        self,
+        source: object,
+        *,
+        after: str = "",
+        kernel: str = "",
+        target: Target = "cpu",
+        opt: int = 2,
+        check: Check = "data",
+        fast_math: bool = False,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
+    ) -> list[inspect_pb2.PassReport]:
+        """Compiles past the cache, and reports on each step; inspect.proto describes the fields."""
+        request = pb.ShowRequest(
+            stage="passes",
+            after=after,
+            kernel=kernel,
+            options=_request.options(opt, check, fast_math),
+        )
+        return list(self._show(request, source, target, constants, dialect).passes)
+
+    @overload
+    def format(
+        self,
+        source: object,
+        to: Literal["script"] = "script",
+        *,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
+    ) -> str: ...
+
+    @overload
+    def format(
+        self,
+        source: object,
+        to: Literal["protobuf"],
+        *,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
+    ) -> bytes: ...
+
+    def format(
+        self,
+        source: object,
+        to: str = "script",
+        *,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
+    ) -> str | bytes:
+        """The whole module, with macros expanded, constants filled in and no comments."""
+        content = _request.read_source(source)
+        request = pb.FormatRequest(source=content.message(constants, dialect), form=to)
+        formatted = self._connection.call("Format", request, pb.FormatResponse).formatted
+        content.raise_for(formatted.diagnostics)
+        return formatted.data if to == "protobuf" else formatted.data.decode()
+
+    def diff(
+        self,
+        a: object,
+        b: object,
+        *,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
+    ) -> Difference | None:
+        """The first difference between two sources, or None if they are structurally equal."""
+        first, second = _request.read_source(a), _request.read_source(b)
+        request = pb.CompareRequest(
+            a=first.message(constants, dialect), b=second.message(constants, dialect)
+        )
+        compared = self._connection.call("Compare", request, pb.CompareResponse).comparison
+        if compared.a_diagnostics or compared.b_diagnostics:
+            raise CompileError(
+                first.locate(compared.a_diagnostics) + second.locate(compared.b_diagnostics)
+            )
+        if not compared.HasField("difference"):
+            return None
+        found = compared.difference
+        return Difference(
+            found.path,
+            Side(first.name, found.a.line, found.a.text),
+            Side(second.name, found.b.line, found.b.text),
+        )
+
+    def operators(self) -> list[inspect_pb2.Operator]:
+        """Every operator that a source may name; inspect.proto describes the fields."""
+        return list(self._operator_table().operators)
+
+    def types(self) -> list[inspect_pb2.ScalarType]:
+        """Every type that a tensor's elements or a vector's lanes can have."""
+        return list(self._operator_table().types)
 
     def status(self) -> pb.StatusResponse:
         """The daemon's identity and counters; service.proto describes the fields."""
@@ -144,6 +243,25 @@ class Client:
     def close(self) -> None:
         """Frees the client's tensors, and stops any kernel of its that is still running."""
         self._connection.close()
+
+    def _show(
+        self,
+        request: pb.ShowRequest,
+        source: object,
+        target: Target,
+        constants: Constants | None,
+        dialect: Dialect | None,
+    ) -> pb.ShowResponse:
+        content = _request.read_source(source)
+        request.source.CopyFrom(content.message(constants, dialect))
+        request.target = _request.target_text(target)
+        response = self._connection.call("Show", request, pb.ShowResponse)
+        content.raise_for(response.diagnostics)
+        return response
+
+    def _operator_table(self) -> inspect_pb2.OperatorTable:
+        request = pb.ListOperatorsRequest()
+        return self._connection.call("ListOperators", request, pb.ListOperatorsResponse).table
 
 
 def _dtype_name(dtype: DTypeLike) -> str:

@@ -1,6 +1,7 @@
 """Everything that the package raises."""
 
 import enum
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ class Error(Exception):
 
 
 class InvalidArgumentError(Error, ValueError):
-    """A bad address, target, option, stage or handle."""
+    """A bad address, target, option, constant, stage, pass or handle."""
 
 
 class NotFoundError(Error, KeyError):
@@ -44,17 +45,28 @@ class Diagnostic:
     column: int
     message: str
     source_line: str
+    # Such as "undefined-name". docs/errors.md lists them.
+    code: str
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line, self.column) if part)
-        heading = f"{place}: error: {self.message}"
-        if not self.source_line:
-            return heading
+        heading = f"{place}: error: {self.message} [{self.code}]"
         caret = max(self.column - 1, 0)
+        # The daemon cuts a very long line short.
+        if not self.source_line or len(self.source_line) < caret:
+            return heading
         start = caret - _EXCERPT_WIDTH // 2 if caret >= _EXCERPT_WIDTH else 0
         excerpt = self.source_line[start : start + _EXCERPT_WIDTH]
-        indent = "".join(c if c == "\t" else " " for c in excerpt[: caret - start])
-        return f"{heading}\n{excerpt}\n{indent}^"
+        return f"{heading}\n{excerpt}\n{''.join(map(_blank, excerpt[: caret - start]))}^"
+
+
+def _blank(character: str) -> str:
+    """What takes as much room on a terminal."""
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return ""
+    if unicodedata.east_asian_width(character) in ("W", "F"):
+        return "  "
+    return "\t" if character == "\t" else " "
 
 
 class CompileError(Error):

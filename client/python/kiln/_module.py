@@ -11,7 +11,7 @@ from kiln._connection import Connection
 from kiln._errors import InvalidArgumentError, LaunchError, LaunchErrorKind, NotFoundError
 from kiln._parameter import Parameter
 from kiln._session import Resource, Session
-from kiln._stream import Batch
+from kiln._stream import Batch, Scalar
 from kiln.v1 import service_pb2 as pb
 
 _MAX_NAMES_LISTED = 12
@@ -54,18 +54,26 @@ class Kernel:
     def parameters(self) -> tuple[Parameter, ...]:
         return tuple(map(Parameter.from_message, self._compiled.parameters))
 
-    def __call__(self, *args: Argument, timeout: float | None = None) -> None:
-        """Runs it, and updates the arrays that it writes. On failure they are left as they were."""
-        self._run(self._bind(args, timeout))
+    @property
+    def result(self) -> str | None:
+        """The dtype of the scalar that it returns, if it returns one."""
+        return self._compiled.result or None
+
+    def __call__(self, *args: Argument, timeout: float | None = None) -> Scalar | None:
+        """Runs it, updates the arrays that it writes, and returns what it returns.
+
+        On failure the arrays are left as they were.
+        """
+        return self._run(self._bind(args, timeout, read_result=True)).returned
 
     def time(self, *args: Argument, repeat: int = 10, timeout: float | None = None) -> list[float]:
         """Calls it `repeat` times, and returns each run's seconds, as the executor saw them."""
         if not 1 <= repeat <= _MAX_REPEAT:
             raise InvalidArgumentError(f"repeat must be from 1 to {_MAX_REPEAT}, not {repeat}")
-        return self._run(self._bind(args, timeout, timed_runs=repeat))
+        return self._run(self._bind(args, timeout, timed_runs=repeat)).seconds
 
     def enqueue(self, *args: Argument, timeout: float | None = None) -> None:
-        """Starts it after earlier launches. `Client.wait` raises any failure.
+        """Starts it after earlier launches. `Client.wait` raises any failure. A result is dropped.
 
         Only a launch on Tensors and numbers returns before it is done.
         """
@@ -80,28 +88,34 @@ class Kernel:
             call.update_arrays()
 
     def __repr__(self) -> str:
-        return f"<kiln.Kernel {self.name}({', '.join(map(str, self.parameters))})>"
+        result = f" -> {self.result}" if self.result else ""
+        return f"<kiln.Kernel {self.name}({', '.join(map(str, self.parameters))}){result}>"
 
-    def _bind(self, args: Sequence[Argument], timeout: float | None, timed_runs: int = 0) -> Call:
+    def _bind(
+        self,
+        args: Sequence[Argument],
+        timeout: float | None,
+        timed_runs: int = 0,
+        read_result: bool = False,
+    ) -> Call:
         if timeout is not None and not timeout > 0:
             raise InvalidArgumentError(f"timeout must be positive, not {timeout}")
-        launch = pb.Launch(timeout_seconds=timeout, timed_runs=timed_runs)
+        launch = pb.Launch(timeout_seconds=timeout, timed_runs=timed_runs, read_result=read_result)
         return Call(self._provenance.connection, self.name, self.parameters, args, launch)
 
-    def _run(self, call: Call) -> list[float]:
-        seconds: list[float] = []
+    def _run(self, call: Call) -> Batch:
+        batches: list[Batch] = []
 
         def run(kernel: Resource, load: bytes) -> None:
-            batch = call.batch(kernel.id, load)
-            call.session.run(batch)
-            seconds.extend(batch.seconds)
+            batches.append(call.batch(kernel.id, load))
+            call.session.run(batches[-1])
 
         if kernel := self._loaded_in(call.session):
             run(kernel, b"")
         else:
             self._load(call.session, run)
         call.update_arrays()
-        return seconds
+        return batches[-1]
 
     def _loaded_in(self, session: Session) -> Resource | None:
         loaded = self._loaded

@@ -6,19 +6,26 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from kiln import _constants, builder
+from kiln._constants import Constants
 from kiln._errors import CompileError, Diagnostic, InvalidArgumentError
 from kiln.v1 import kernel_pb2
-from kiln.v1 import service_pb2 as pb
 
 type Check = Literal["data", "all", "none"]
+type Dialect = Literal["classic", "current", "fork"]
 type Target = str | Mapping[str, object]
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_DIALECTS = {
+    "classic": kernel_pb2.DIALECT_CLASSIC,
+    "current": kernel_pb2.DIALECT_CURRENT,
+    "fork": kernel_pb2.DIALECT_FORK,
+}
 _CHECKS = {
     "data": kernel_pb2.BOUNDS_CHECK_DATA,
     "all": kernel_pb2.BOUNDS_CHECK_ALL,
@@ -32,15 +39,32 @@ class Source:
 
     data: bytes
     name: str = "<source>"
+    built: builder.Module | None = None
 
-    def message(self) -> pb.Source:
-        return pb.Source(data=self.data)
+    def message(self, constants: Constants | None, dialect: Dialect | None) -> kernel_pb2.Source:
+        message = kernel_pb2.Source(data=self.data)
+        if constants is not None:
+            message.constants.update(_constants.expressions(constants))
+        if dialect is not None:
+            if not isinstance(dialect, str) or dialect not in _DIALECTS:
+                raise InvalidArgumentError(
+                    f"dialect must be 'classic', 'current' or 'fork', not {dialect!r}"
+                )
+            message.dialect = _DIALECTS[dialect]
+        return message
 
-    def raise_for(self, diagnostics: Iterable[kernel_pb2.Diagnostic]) -> None:
-        if found := [
-            Diagnostic(self.name, d.line, d.column, d.message, d.source_line) for d in diagnostics
-        ]:
-            raise CompileError(found)
+    def locate(self, diagnostics: Iterable[kernel_pb2.Diagnostic]) -> list[Diagnostic]:
+        return [
+            Diagnostic(self._file(d.line), d.line, d.column, d.message, d.source_line, d.code)
+            for d in diagnostics
+        ]
+
+    def raise_for(self, diagnostics: Sequence[kernel_pb2.Diagnostic]) -> None:
+        if diagnostics:
+            raise CompileError(self.locate(diagnostics))
+
+    def _file(self, line: int) -> str:
+        return " or ".join(self.built.files_at(line) if self.built else ()) or self.name
 
 
 def read_source(given: object) -> Source:
@@ -50,11 +74,15 @@ def read_source(given: object) -> Source:
         return _inflated(Source(bytes(given)))
     if isinstance(given, os.PathLike):
         return _inflated(Source(Path(given).read_bytes(), os.fspath(given)))
+    if isinstance(given, builder.Function):
+        given = builder.Module(given)
+    if isinstance(given, builder.Module):
+        return Source(bytes(given), "<builder>", given)
     if type(given).__module__.startswith("tvm."):
         # As JSON, because TVM's printer loses the width of some constants.
         return Source(importlib.import_module("tvm").ir.save_json(given).encode())
     raise InvalidArgumentError(
-        f"a source is text, a Path, bytes or a TVM object, not {type(given).__name__}"
+        f"a source is text, a Path, bytes, a built module or a TVM object, not {type(given).__name__}"
     )
 
 
@@ -64,7 +92,7 @@ def _inflated(source: Source) -> Source:
     try:
         return Source(gzip.decompress(source.data), source.name)
     except (OSError, EOFError, zlib.error) as error:
-        damage = Diagnostic(source.name, 0, 0, f"damaged gzip data: {error}", "")
+        damage = Diagnostic(source.name, 0, 0, f"damaged gzip data: {error}", "", "malformed")
         raise CompileError([damage]) from None
 
 

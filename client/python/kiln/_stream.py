@@ -19,6 +19,8 @@ from kiln._channel import Channel
 from kiln._errors import Error, LaunchError, LaunchErrorKind, UnavailableError
 from kiln.v1 import service_pb2 as pb
 
+type Scalar = bool | int | float
+
 _CANCEL_SECONDS = 5.0
 _CANCEL_INTERVAL = 0.05
 
@@ -36,6 +38,7 @@ class Batch:
 
     abandoned: bool = False
     seconds: list[float] = field(default_factory=list)
+    returned: Scalar | None = None
     error: LaunchError | None = None
     # Not an Event, whose lock an interrupt can leave held.
     done: SimpleQueue[None] = field(default_factory=SimpleQueue)
@@ -167,6 +170,8 @@ class Stream:
             batch.reads[reply.chunk.tensor][offset : offset + len(data)] = data
         elif reply.HasField("timings"):
             batch.seconds += (nanoseconds / 1e9 for nanoseconds in reply.timings.nanoseconds)
+        elif reply.HasField("result"):
+            ((_, batch.returned),) = reply.result.ListFields()
         else:
             if reply.done.HasField("error"):
                 batch.error = _launch_error(reply.done.error)
