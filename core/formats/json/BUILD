@@ -3,8 +3,11 @@ cc_library(
     srcs = [
         "expressions.cc",
         "expressions.h",
+        "function.cc",
+        "function.h",
         "graph.cc",
         "graph.h",
+        "names.cc",
         "reader.cc",
     ],
     hdrs = ["reader.h"],

@@ -2,33 +2,58 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
 #include "core/formats/json/graph.h"
 #include "core/ir/nodes.h"
 
 namespace kiln::json {
 
+// What the functions of one module share.
+struct ModuleContext {
+  Store& store;
+  // Takes an ir.GlobalVar. Gives null after a mistake.
+  std::function<Function(Object)> read_callee;
+  // Of recursion, through callees too.
+  uint32_t depth = 0;
+};
+
 // After a mistake, which the graph keeps, each method gives a stand-in that is safe to build with.
 class ExpressionReader {
  public:
-  explicit ExpressionReader(Store& store) : store_(store) {}
+  explicit ExpressionReader(ModuleContext& module) : module_(module), store_(module.store) {}
+
+  // ---- expressions.cc
 
   Expr ReadExpr(Object object);
   Nodes ReadExprs(Object array);
+  // Gives a statement for the operators that are one.
+  Node ReadCall(Object call);
+  // `object` is blamed if the operator refuses.
+  Node Build(Object object, Op op, Nodes args, Type given = Type::kVoid);
+  Expr ReadAs(Type type, Object object);
+  Range ReadRange(Object range);
+  Region ReadRegion(Object region);
   // Takes an ffi.Map.
   Nodes ReadAnnotations(Object map);
   // Null for what an annotation cannot hold, and Kiln has no use for.
   Node ReadDatum(Object object);
 
-  // What an ir.Var stands for here: a Var or a Buffer. One that is not bound is made on the spot,
-  // and is a parameter, a symbol, or a mistake for the verifier to find.
-  Node Lookup(Object var);
-  Buffer LookupBuffer(Object var);
-  // TVM may bind one ir.Var in many places; each gets a node of its own.
-  Node Bind(Object var);
+  // ---- names.cc
+
+  Nodes ReadParameters(Object function);
+  // The buffer of a load, a store or a region.
+  Buffer BufferOf(Object access);
+  // TVM may bind one variable in many places; each gets a node of its own.
+  Node Bind(Object name);
+  // For a buffer whose storage is not given by a pointer.
+  Node BindStorage(Object buffer);
+  // The sizes of a matched buffer that are variables, and are not yet bound.
+  Nodes BindSymbols(Object buffer);
 
   // Bindings that are made while it lives end with it. It also bounds the depth of recursion.
   class Scope {
@@ -44,24 +69,36 @@ class ExpressionReader {
   };
 
  private:
-  Expr ReadOperand(Object object);
+  Node ReadOperand(Object object);
+  Node ReadArgument(Object object);
+  Nodes ReadArguments(Object call);
   Expr ReadConstant(Object object);
-  Expr ReadCall(Object call);
+  Expr ReadLoad(Object load);
   Expr ReadLet(Object let);
-  Expr ApplyNamed(Object object, std::string_view name, Nodes args);
-  Node MakeName(Object var);
-  void CheckLayout(Object layout);
-  void Define(Object var, Node meaning);
+  Node OrStandIn(Object object, const absl::StatusOr<Node>& built);
   Expr StandIn();
 
+  // A Var, a Buffer or, for a name that stands for one, any expression. One that is not bound is
+  // made on the spot, and is a parameter, a symbol, or a mistake for the verifier to find.
+  Node Lookup(Object name);
+  Node MakeName(Object name);
+  Expr ReadSize(Object object);
+  Nodes ReadSizes(Object array);
+  void ApplyLayout(Object layout, Buffer::Fields& buffer);
+  void Define(Object name, Node meaning);
+
+  ModuleContext& module_;
   Store& store_;
   absl::flat_hash_map<uint32_t, Node> names_;
-  // The index of each bound ir.Var, and what it stood for before.
+  // The index of each bound name, and what it stood for before.
   std::vector<std::pair<uint32_t, Node>> hidden_;
   // The expressions read since a binding last began or ended.
   absl::flat_hash_map<uint32_t, Expr> known_;
-  uint32_t depth_ = 0;
 };
+
+// Of an ir.PrimType or an ir.PointerType. An empty tuple is void.
+Type ReadType(Object type);
+Type TypeOf(Object expr);
 
 // Reports a node that is not `what`, by the name of its feature if it is one that Kiln lacks.
 void RefuseNode(Object object, std::string_view what);

@@ -66,24 +66,30 @@ Object Graph::At(uint32_t index) {
 
 Object Graph::Nothing() { return {*this, 0, "None", Null()}; }
 
-void Graph::Fail(std::string_view message) {
-  if (status_.ok()) status_ = absl::InvalidArgumentError(message);
+void Graph::Fail(std::string_view message, absl::StatusCode code) {
+  if (status_.ok()) status_ = absl::Status(code, message);
 }
 
 void Graph::Spend(size_t steps) {
   spent_ += steps;
   if (spent_ > kMaxSteps && status_.ok()) {
-    Fail(absl::StrCat("the source exceeds the limit of ", kMaxNodes, " nodes"));
+    Fail(absl::StrCat("the source exceeds the limit of ", kMaxNodes, " nodes"),
+         absl::StatusCode::kResourceExhausted);
   }
 }
 
-void Object::Report(std::string_view message) const {
-  graph_->Fail(absl::StrCat("JSON node ", index_, " (", type_, "): ", message));
+void Object::Report(absl::StatusCode code, std::string_view message) const {
+  graph_->Fail(absl::StrCat("JSON node ", index_, " (", type_, "): ", message), code);
 }
 
 bool Object::Expect(std::string_view type) const {
   if (type_ != type) Fail("expected ", type);
   return type_ == type;
+}
+
+bool Object::Has(std::string_view key) const {
+  graph_->Spend(CostOfSearching(*data_));
+  return !Member(*data_, key).IsNull();
 }
 
 const rapidjson::Value& Object::Field(std::string_view key) const {

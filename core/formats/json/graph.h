@@ -18,13 +18,20 @@ namespace kiln::json {
 
 class Graph;
 
+inline std::string_view Unqualified(std::string_view name) {
+  return name.substr(name.find('.') + 1);
+}
+
 // A handle on one node of a graph, which must outlive it.
 class Object {
  public:
   uint32_t index() const { return index_; }
   std::string_view type() const { return type_; }
+  // The type without its namespace, which moves between versions: "Add", of "prim.Add".
+  std::string_view kind() const { return Unqualified(type_); }
   bool IsNone() const { return type_ == "None"; }
 
+  bool Has(std::string_view key) const;
   // The node that a field cites. It must come earlier, so there are no cycles.
   Object operator[](std::string_view key) const;
   // The same, but None unless it has this type.
@@ -44,8 +51,12 @@ class Object {
   std::string_view AsText() const;
 
   // Names this node, and then says `words`.
-  [[gnu::cold, gnu::noinline]] void Fail(const auto&... words) const {
-    Report(absl::StrCat(words...));
+  [[gnu::cold, gnu::noinline]] void Refuse(absl::StatusCode code, const auto&... words) const {
+    Report(code, absl::StrCat(words...));
+  }
+  void Fail(const auto&... words) const { Refuse(absl::StatusCode::kInvalidArgument, words...); }
+  void FailUnsupported(const auto&... words) const {
+    Refuse(absl::StatusCode::kUnimplemented, words...);
   }
   // Reports a node of another type.
   bool Expect(std::string_view type) const;
@@ -60,7 +71,7 @@ class Object {
   Object Cited(const rapidjson::Value& index, std::string_view key) const;
   std::vector<Object> Elements(std::string_view type) const;
   std::string_view TextOf(const rapidjson::Value& value, std::string_view key) const;
-  void Report(std::string_view message) const;
+  void Report(absl::StatusCode code, std::string_view message) const;
 
   Graph* graph_;
   uint32_t index_;
@@ -83,7 +94,7 @@ class Graph {
 
   Object At(uint32_t index);
   Object Nothing();
-  void Fail(std::string_view message);
+  void Fail(std::string_view message, absl::StatusCode code = absl::StatusCode::kInvalidArgument);
   // A graph may stand for a far larger tree, so each step of a walk is counted.
   void Spend(size_t steps);
 

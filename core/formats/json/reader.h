@@ -1,4 +1,4 @@
-// Reads what `tvm.ir.save_json` of TVM 0.27 writes for an IRModule or a PrimFunc.
+// Reads what `tvm.ir.save_json` of TVM 0.25 or 0.27 writes for an IRModule or a PrimFunc.
 #pragma once
 
 #include <string_view>
