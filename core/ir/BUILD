@@ -1,10 +1,12 @@
 package(default_visibility = [
     "//core:__subpackages__",
     "//tests:__subpackages__",
+    "//tools:__subpackages__",
 ])
 
 cc_library(
     name = "type",
+    srcs = ["type.cc"],
     hdrs = ["type.h"],
     textual_hdrs = ["types.def"],
     visibility = [
@@ -12,28 +14,41 @@ cc_library(
         "//server:__subpackages__",
         "//tests:__subpackages__",
     ],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
+    name = "error_codes",
+    hdrs = ["error_codes.h"],
+    textual_hdrs = ["error_codes.def"],
 )
 
 cc_library(
     name = "ir",
     srcs = [
         "builder.cc",
+        "calls.cc",
+        "entry.cc",
         "expansions.cc",
         "expansions.h",
+        "memory_rules.cc",
         "node.cc",
         "operators.cc",
+        "rules.h",
+        "scalar_rules.cc",
         "traversal.cc",
         "value.cc",
-        "verifier.cc",
+        "vector_rules.cc",
     ],
     hdrs = [
         "builder.h",
+        "calls.h",
+        "entry.h",
         "node.h",
         "nodes.h",
         "operators.h",
         "traversal.h",
         "value.h",
-        "verifier.h",
     ],
     textual_hdrs = [
         "nodes.def",
@@ -43,4 +58,21 @@ cc_library(
         ":type",
         "@deps//:absl",
     ],
+)
+
+# Apart, so that a new error code does not rebuild the back end.
+cc_library(
+    name = "verifier",
+    srcs = [
+        "verdict.h",
+        "verifier.cc",
+        "verify_nodes.cc",
+        "verify_scopes.cc",
+    ],
+    hdrs = [
+        "verifier.h",
+        "verify_node.h",
+    ],
+    implementation_deps = [":error_codes"],
+    deps = [":ir"],
 )

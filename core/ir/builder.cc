@@ -2,45 +2,10 @@
 
 #include <algorithm>
 
-#include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
+#include "core/ir/calls.h"
 #include "core/ir/traversal.h"
 
 namespace kiln {
-namespace {
-
-using Operands = OperatorSignature::Operands;
-
-bool Accepts(Operands operands, Type type) {
-  switch (operands) {
-    case Operands::kAny:
-      return type != Type::kVoid;
-    case Operands::kNumbers:
-      return IsFloat(type) || IsInteger(type);
-    case Operands::kFloats:
-      return IsFloat(type);
-    case Operands::kIntegers:
-      return IsInteger(type);
-    case Operands::kIntegersOrBools:
-      return IsInteger(type) || type == Type::kBool;
-    case Operands::kBools:
-      return type == Type::kBool;
-  }
-}
-
-std::string_view Describe(Operands operands) {
-  constexpr std::string_view kWords[] = {"values",   "numbers",           "floats",
-                                         "integers", "integers or bools", "bools"};
-  return kWords[operands];
-}
-
-absl::Status Refuse(Op op, const auto&... words) {
-  return absl::InvalidArgumentError(absl::StrCat(Info(op).name, " ", words...));
-}
-
-bool Declares(Stmt statement) { return statement.Is<Let>() || statement.Is<Allocate>(); }
-
-}  // namespace
 
 std::optional<int64_t> ConstantInt(Expr expr) {
   if (!expr.Is<Constant>() || IsFloat(expr.type())) return std::nullopt;
@@ -52,14 +17,15 @@ Expr MakeConstant(Store& store, Value value) {
   return Constant::Make(store, {.bits = value.bits, .type = value.type});
 }
 
-Expr MakeInt(Store& store, int64_t number, Type type) {
-  return MakeConstant(store, Value::FromInt(type, number));
+Expr MakeNumber(Store& store, WideInt number, Type type) {
+  return Broadcast(MakeConstant(store, Value::FromInt(type.element(), number)), type.lanes());
 }
 
 Expr MakeBool(Store& store, bool truth) { return MakeInt(store, truth, Type::kBool); }
 
 Expr Like(Expr like, double number) {
-  return MakeConstant(like.store(), Value::FromDouble(like.type(), number));
+  const Value value = Value::FromDouble(like.type().element(), number);
+  return Broadcast(MakeConstant(like.store(), value), like.type().lanes());
 }
 
 Var MakeVar(Store& store, std::string_view name, Type type, uint32_t origin) {
@@ -72,72 +38,47 @@ Buffer MakeBuffer(Store& store, std::string_view name, Type type, Nodes shape,
                       {.name = name, .shape = std::move(shape), .scope = scope, .type = type});
 }
 
+Type AccessType(Buffer buffer, std::span<const Node> indices) {
+  const int lanes = buffer.type().lanes() * (indices.empty() ? 1 : indices.back().type().lanes());
+  return lanes <= kMaxLanes ? buffer.type().WithLanes(lanes) : Type::kVoid;
+}
+
 Expr MakeLoad(Buffer buffer, Nodes indices) {
-  return Load::Make(buffer.store(),
-                    {.buffer = buffer, .indices = std::move(indices), .type = buffer.type()});
+  const Type type = AccessType(buffer, indices);
+  return Load::Make(buffer.store(), {.buffer = buffer, .indices = std::move(indices), .type = type});
 }
 
-absl::StatusOr<Type> ResultType(Op op, std::span<const Node> args, Type given) {
-  const OperatorSignature& signature = Info(op).signature;
-  if (args.size() != signature.arity) {
-    return Refuse(op, "takes ", signature.arity, signature.arity == 1 ? " argument" : " arguments",
-                  ", not ", args.size());
-  }
-  if (signature.has_condition && args[0].type() != Type::kBool) {
-    return Refuse(op, "takes a bool as its condition, not ", Name(args[0].type()));
-  }
-  for (const Expr arg : args.subspan(signature.has_condition)) {
-    if (!Accepts(signature.operands, arg.type())) {
-      return Refuse(op, "takes ", Describe(signature.operands), ", not ", Name(arg.type()));
-    }
-    if (arg.type() != args.back().type()) {
-      return Refuse(op, "mixes ", Name(arg.type()), " and ", Name(args.back().type()));
-    }
-  }
-  switch (signature.result) {
-    case OperatorSignature::kSame:
-      return args.back().type();
-    case OperatorSignature::kBool:
-      return Type::kBool;
-    case OperatorSignature::kInt32:
-      return Type::kInt32;
-    case OperatorSignature::kGiven:
-      if (given == Type::kVoid) return Refuse(op, "needs the type of its result");
-      if (op == Op::kReinterpret && Bits(given) != Bits(args[0].type())) {
-        return Refuse(op, "cannot make ", Name(given), " of ", Name(args[0].type()),
-                      ": their widths differ");
-      }
-      return given;
-  }
+Expr MakeAddress(Buffer buffer, Nodes indices) {
+  return Address::Make(
+      buffer.store(),
+      {.buffer = buffer, .indices = std::move(indices), .type = buffer.type().Pointer()});
 }
 
-absl::StatusOr<Expr> PromoteAndApply(Op op, Nodes args) {
-  const OperatorSignature& signature = Info(op).signature;
-  if (args.size() == signature.arity && !args.empty()) {
-    const std::span<Node> operands = std::span(args).subspan(signature.has_condition);
-    Type common = operands[0].type();
-    for (const Expr operand : operands) common = Promote(common, operand.type());
-    // Dividing integers is an error rather than a silent conversion, since it is usually a slip.
-    if (signature.operands == Operands::kFloats && !IsFloat(common) && op != Op::kDiv) {
-      common = Type::kFloat32;
-    }
-    for (Expr& operand : operands) operand = Convert(common, operand);
+Expr MakeStorage(Buffer buffer) {
+  return Storage::Make(buffer.store(), {.buffer = buffer, .type = buffer.type().Pointer()});
+}
+
+Region MakeRegion(Buffer buffer) {
+  Nodes ranges;
+  for (const Expr extent : buffer.shape()) {
+    ranges.push_back(Range::Make(buffer.store(), {.begin = Like(extent, 0), .extent = extent}));
   }
-  const absl::StatusOr<Type> type = ResultType(op, args);
-  if (!type.ok()) return type.status();
-  Store& store = args[0].store();
-  return Expr(Call::Make(store, {.op = op, .args = std::move(args), .type = *type}));
+  return Region::Make(buffer.store(), {.buffer = buffer, .ranges = std::move(ranges)});
 }
 
 Expr Apply(Op op, Nodes args) {
-  const absl::StatusOr<Type> type = ResultType(op, args);
-  ABSL_CHECK_OK(type);
   Store& store = args[0].store();
+  const absl::StatusOr<Type> type = ResultType({store, op, args});
+  ABSL_CHECK_OK(type);
   return Call::Make(store, {.op = op, .args = std::move(args), .type = *type});
 }
 
 Expr Convert(Type type, Expr expr) {
   if (expr.type() == type) return expr;
+  if (type.is_pointer()) return Reinterpret(type, expr);
+  if (type.is_vector() && IsScalar(expr.type())) {
+    return Broadcast(Convert(type.element(), expr), type.lanes());
+  }
   if (expr.Is<Constant>()) return MakeConstant(expr.store(), ValueOf(expr).ConvertTo(type));
   return Call::Make(expr.store(), {.op = Op::kCast, .args = {expr}, .type = type});
 }
@@ -145,6 +86,11 @@ Expr Convert(Type type, Expr expr) {
 Expr Reinterpret(Type type, Expr expr) {
   if (expr.type() == type) return expr;
   return Call::Make(expr.store(), {.op = Op::kReinterpret, .args = {expr}, .type = type});
+}
+
+Expr Broadcast(Expr scalar, int lanes) {
+  if (lanes == 1) return scalar;
+  return Apply(Op::kBroadcast, {scalar, MakeInt(scalar.store(), lanes, Type::kInt32)});
 }
 
 Expr Select(Expr condition, Expr then_value, Expr else_value) {
@@ -158,10 +104,9 @@ Expr Product(Store& store, std::span<const Node> factors) {
 }
 
 Stmt MakeAssign(Buffer buffer, Nodes indices, Expr value, uint32_t origin) {
-  return Assign::Make(
-      buffer.store(),
-      {.buffer = buffer, .indices = std::move(indices), .value = Convert(buffer.type(), value)},
-      origin);
+  value = Convert(AccessType(buffer, indices), value);
+  return Assign::Make(buffer.store(),
+                      {.buffer = buffer, .indices = std::move(indices), .value = value}, origin);
 }
 
 Stmt MakeSeq(Store& store, std::span<const Node> statements) {
@@ -173,7 +118,7 @@ Stmt MakeSeq(Store& store, std::span<const Node> statements) {
       flat.push_back(statement);
     }
   }
-  if (flat.size() == 1 && !Declares(flat[0])) return flat[0];
+  if (flat.size() == 1 && !flat[0].Is<AnyDeclaration>()) return flat[0];
   return Seq::Make(store, {.statements = std::move(flat)});
 }
 
@@ -197,6 +142,12 @@ Stmt MakeIf(Expr condition, Stmt then_body, Stmt else_body) {
 Stmt MakeAllocate(Buffer buffer) {
   return Allocate::Make(buffer.store(), {.buffer = buffer}, buffer.origin());
 }
+
+Stmt MakeLet(Var var, Expr value, uint32_t origin) {
+  return Let::Make(var.store(), {.value = value, .var = var}, origin);
+}
+
+Stmt MakeJump(Store& store, JumpKind kind) { return Jump::Make(store, {.jump_kind = kind}); }
 
 Nodes FindSymbols(std::span<const Node> parameters) {
   NodeSet known(parameters.begin(), parameters.end());

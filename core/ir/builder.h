@@ -6,7 +6,6 @@
 #include <span>
 #include <string_view>
 
-#include "absl/status/statusor.h"
 #include "core/ir/nodes.h"
 #include "core/ir/value.h"
 
@@ -20,7 +19,11 @@ inline Value ValueOf(Constant constant) { return {constant.type(), constant.bits
 std::optional<int64_t> ConstantInt(Expr expr);
 
 Expr MakeConstant(Store& store, Value value);
-Expr MakeInt(Store& store, int64_t number, Type type = kIndexType);
+// Of a vector type, these give a broadcast.
+Expr MakeNumber(Store& store, WideInt number, Type type);
+inline Expr MakeInt(Store& store, int64_t number, Type type = kIndexType) {
+  return MakeNumber(store, number, type);
+}
 Expr MakeBool(Store& store, bool truth);
 // A constant of the same type as `like`.
 Expr Like(Expr like, double number);
@@ -28,19 +31,22 @@ Expr Like(Expr like, double number);
 Var MakeVar(Store& store, std::string_view name, Type type = kIndexType, uint32_t origin = 0);
 Buffer MakeBuffer(Store& store, std::string_view name, Type type, Nodes shape,
                   std::string_view scope = "global");
+// The type of a Load, or of an Assign's value. Void if it would have too many lanes.
+Type AccessType(Buffer buffer, std::span<const Node> indices);
 Expr MakeLoad(Buffer buffer, Nodes indices);
+Expr MakeAddress(Buffer buffer, Nodes indices);
+Expr MakeStorage(Buffer buffer);
+// The whole of it.
+Region MakeRegion(Buffer buffer);
 
-// The type of `op` on exactly these operands, or why it does not take them. `given` is the result
-// type of a conversion.
-absl::StatusOr<Type> ResultType(Op op, std::span<const Node> args, Type given = Type::kVoid);
-// Promotes the operands as the language does, then applies `op`. For readers of user input.
-absl::StatusOr<Expr> PromoteAndApply(Op op, Nodes args);
-// For passes: the operands must fit already.
+// For passes: the operands must fit already. Readers of input use calls.h.
 Expr Apply(Op op, Nodes args);
 
-// `expr` itself if it has the type, and a constant for a constant.
+// `expr` itself if it has the type, and a constant for a constant. Spreads a scalar over a vector's
+// lanes, and retypes a pointer.
 Expr Convert(Type type, Expr expr);
 Expr Reinterpret(Type type, Expr expr);
+Expr Broadcast(Expr scalar, int lanes);
 Expr Select(Expr condition, Expr then_value, Expr else_value);
 
 #define KILN_BINARY(function, op)                                               \
@@ -49,7 +55,7 @@ Expr Select(Expr condition, Expr then_value, Expr else_value);
     requires std::is_arithmetic_v<Number>                                       \
   Expr function(Expr a, Number b) {                                             \
     if constexpr (std::is_integral_v<Number>) {                                 \
-      return function(a, MakeConstant(a.store(), Value::FromInt(a.type(), b))); \
+      return function(a, MakeNumber(a.store(), b, a.type())); \
     } else {                                                                    \
       return function(a, Like(a, b));                                           \
     }                                                                           \
@@ -79,7 +85,7 @@ inline Expr CeilDiv(Expr a, int64_t b) { return FloorDiv(a + (b - 1), b); }
 // 1 for no factors.
 Expr Product(Store& store, std::span<const Node> factors);
 
-// Converts `value` to the buffer's type.
+// Converts `value` to the type of what the indices pick.
 Stmt MakeAssign(Buffer buffer, Nodes indices, Expr value, uint32_t origin = 0);
 // Drops nulls and splices nested sequences, which is sound because each name is bound once.
 // Gives a lone statement as it is, unless it declares something.
@@ -93,6 +99,8 @@ Stmt MakeFor(Var var, Expr extent, Stmt body, LoopKind kind = LoopKind::kSerial)
 Stmt Annotate(For loop, std::string_view key, Expr value);
 Stmt MakeIf(Expr condition, Stmt then_body, Stmt else_body = {});
 Stmt MakeAllocate(Buffer buffer);
+Stmt MakeLet(Var var, Expr value, uint32_t origin = 0);
+Stmt MakeJump(Store& store, JumpKind kind);
 
 // The value of Function::symbols for these parameters.
 Nodes FindSymbols(std::span<const Node> parameters);

@@ -118,6 +118,24 @@ Expr Abs(Args args) {
 
 Expr IsNan(Args args) { return Ne(args[0], args[0]); }
 
+// Floats of one sign are in the order of their bits.
+Expr Nextafter(Args args) {
+  const Expr x = args[0], y = args[1];
+  const Type type = x.type(), word = StorageType(type);
+  const Expr bits = Reinterpret(word, x);
+  const Expr step = Select(Eq(Lt(x, y), Gt(x, 0)), bits + 1, bits - 1);
+  const Expr least = (Reinterpret(word, y) & FloatFormat(type).sign) | 1;
+  const Expr next = Select(Eq(x, y), y, Reinterpret(type, Select(Eq(x, 0), least, step)));
+  return Select(Ne(x, x) | Ne(y, y), Like(x, NAN), next);
+}
+
+// The C function takes an int.
+Expr Ldexp(Args args) {
+  const Expr n = args[1];
+  if (n.type() == Type::kInt32) return {};
+  return Apply(Op::kLdexp, {args[0], Convert(Type::kInt32, Convert(Type::kFloat64, n))});
+}
+
 Expr Rsqrt(Args args) { return Like(args[0], 1) / Apply(Op::kSqrt, {args[0]}); }
 
 Expr Pow(Args args) {

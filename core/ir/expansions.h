@@ -16,6 +16,8 @@ Expr Min(std::span<const Node> args);
 Expr Max(std::span<const Node> args);
 Expr Abs(std::span<const Node> args);
 Expr IsNan(std::span<const Node> args);
+Expr Nextafter(std::span<const Node> args);
+Expr Ldexp(std::span<const Node> args);
 Expr Rsqrt(std::span<const Node> args);
 Expr Pow(std::span<const Node> args);
 Expr Sigmoid(std::span<const Node> args);

@@ -38,6 +38,8 @@ constexpr KindInfo kKinds[] = {
 #include "core/ir/nodes.def"
 };
 
+static_assert(std::size(kKinds) <= 64, "Node::Contains has a bit for each kind");
+
 // What makes two expressions the same.
 struct Shape {
   Kind kind;
@@ -114,18 +116,25 @@ Node Store::Add(Kind kind, Type type, std::span<const uint64_t> words,
   Node::Data data = {.store = this,
                      .children = state_->Keep(children),
                      .words = state_->Keep(words),
+                     .kinds = uint64_t{1} << static_cast<int>(kind),
                      .child_count = static_cast<uint32_t>(children.size()),
                      .id = state_->size++,
                      .origin = interned ? 0 : origin,
                      .tree_size = 1,
                      .kind = kind,
                      .type = type,
-                     .has_load = kind == Kind::kLoad};
+                     .has_load = kind == Kind::kLoad,
+                     .has_effect = kind == Kind::kInvoke,
+                     .has_vector = type.pointee().is_vector()};
   if (kind == Kind::kVar || kind == Kind::kBuffer) data.names = Node::NameBit(data.id);
+  bool on_spine = false;
   if (kind == Kind::kCall && words[0] < kOperatorCount) {
-    data.may_fault = Info(static_cast<Op>(words[0])).effect == Effect::kFaults;
+    const OperatorInfo& info = Info(static_cast<Op>(words[0]));
+    data.may_fault = info.effect == Effect::kFaults;
+    data.has_effect = info.effect == Effect::kOpaque;
+    on_spine = children.size() == 2 && info.infer == nullptr;
   }
-  bool on_spine = kind == Kind::kCall && children.size() == 2;
+  data.has_load |= data.has_effect;
   for (const Node child : children) {
     const bool nests = !std::exchange(on_spine, false);
     if (!child) continue;
@@ -135,6 +144,9 @@ Node Store::Add(Kind kind, Type type, std::span<const uint64_t> words,
     data.tree_size = SaturatingSum(data.tree_size, child.Is<Buffer>() ? 1 : child.tree_size());
     data.has_load |= child.has_load() && !child.Is<Buffer>();
     data.may_fault |= child.may_fault();
+    data.has_effect |= child.has_effect();
+    data.has_vector |= child.has_vector();
+    data.kinds |= child.data_->kinds;
   }
   const Node node(state_->Keep<Node::Data>({&data, 1}));
   if (interned) {

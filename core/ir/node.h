@@ -76,17 +76,23 @@ class Node {
   bool has_load() const { return data_->has_load; }
   // Whether evaluating some expression in it may stop the kernel.
   bool may_fault() const { return data_->may_fault; }
+  // Whether it holds an opaque operator or an Invoke, each use of which is evaluated anew. These
+  // count as loads too.
+  bool has_effect() const { return data_->has_effect; }
+  bool has_vector() const { return data_->has_vector; }
+  // Whether it, or any node below it, is of that kind.
+  bool Contains(Kind kind) const { return (data_->kinds >> static_cast<int>(kind) & 1) != 0; }
   // False only if the variable or buffer does not occur in this node.
   bool MayMention(Node name) const { return (data_->names & NameBit(name.id())) != 0; }
 
-  template <typename View>
+  template <typename Typed>
   bool Is() const {
-    return data_ != nullptr && View::Matches(*this);
+    return data_ != nullptr && Typed::Matches(*this);
   }
   // Null if the node is something else.
-  template <typename View>
-  View As() const {
-    return Is<View>() ? View(*this) : View();
+  template <typename Typed>
+  Typed As() const {
+    return Is<Typed>() ? Typed(*this) : Typed();
   }
 
   // The children in all fields, in order. Absent optional ones are null.
@@ -107,11 +113,11 @@ class Node {
     Store* store;
     const Node* children;
     const uint64_t* words;
-    uint64_t names;
+    uint64_t names, kinds;
     uint32_t child_count, id, origin, depth, nesting, tree_size;
     Kind kind;
     Type type;
-    bool has_load, may_fault;
+    bool has_load, may_fault, has_effect, has_vector;
   };
 
   explicit Node(const Data* data) : data_(data) {}

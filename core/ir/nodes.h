@@ -18,6 +18,8 @@ namespace kiln {
 
 enum class AxisKind : uint8_t { kSpatial, kReduce, kScan, kOpaque, kLast = kOpaque };
 
+enum class JumpKind : uint8_t { kBreak, kContinue, kLast = kContinue };
+
 enum class LoopKind : uint8_t {
   kSerial,
   kParallel,
@@ -44,12 +46,25 @@ struct AnyDatum {
     return node.category() == Category::kDatum || AnyExpr::Matches(node);
   }
 };
+struct AnyArgument {
+  using Held = Node;
+  static bool Matches(Node node) { return AnyExpr::Matches(node) || node.kind() == Kind::kRegion; }
+};
+struct AnyDeclaration {
+  static bool Matches(Node node) {
+    return node.kind() == Kind::kLet || node.kind() == Kind::kAllocate ||
+           node.kind() == Kind::kView || node.kind() == Kind::kMatch;
+  }
+};
 struct AnyParameter {
   using Held = Node;
   static bool Matches(Node node) {
     return node.kind() == Kind::kVar || node.kind() == Kind::kBuffer;
   }
 };
+
+#define KILN_NODE(name, category, fields) class name;
+#include "core/ir/nodes.def"
 
 namespace view_internal {
 
@@ -105,8 +120,12 @@ inline Nodes Copy(std::span<const Node> nodes) { return {nodes.begin(), nodes.en
     Fields fields() const;                                                            \
     field_list                                                                        \
   };
-#define KILN_CHILD(role, accepted, name) \
-  accepted::Held name() const { return ChildrenOf(Index::name)[0]; }
+// A template, so that a field may hold a kind that is declared after its own.
+#define KILN_CHILD(role, accepted, name)     \
+  template <typename Accepted = accepted>    \
+  typename Accepted::Held name() const {     \
+    return ChildrenOf(Index::name)[0];       \
+  }
 #define KILN_LIST(role, accepted, name) \
   std::span<const Node> name() const { return ChildrenOf(Index::name); }
 #define KILN_NUMBER(type, name) \
@@ -127,6 +146,11 @@ inline Nodes Copy(std::span<const Node> nodes) { return {nodes.begin(), nodes.en
 inline Call AsCall(Node node, Op op) {
   const Call call = node.As<Call>();
   return call && call.op() == op ? call : Call();
+}
+
+// Of a Var or a Buffer.
+inline std::string_view NameOf(Node name) {
+  return name.Is<Var>() ? Var(name).name() : Buffer(name).name();
 }
 
 // Null if no annotation has `key`.

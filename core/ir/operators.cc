@@ -4,22 +4,40 @@
 #include <cmath>
 #include <functional>
 
+#include "absl/base/no_destructor.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_split.h"
 #include "core/ir/expansions.h"
+#include "core/ir/rules.h"
 
 namespace kiln {
 namespace {
 
 using Args = std::span<const Value>;
 using S = OperatorSignature;
+using enum Takes;
 
-constexpr S kArithmetic = {2, S::kNumbers};
-constexpr S kAnyBinary = {2, S::kAny};
-constexpr S kFloatUnary = {1, S::kFloats};
-constexpr S kFloatBinary = {2, S::kFloats};
-constexpr S kIntegerBinary = {2, S::kIntegers};
-constexpr S kBitwise = {2, S::kIntegersOrBools};
-constexpr S kComparison = {2, S::kAny, S::kBool};
-constexpr S kChoice = {3, S::kAny, S::kSame, true};
+constexpr S Pair(Takes takes, S::Result result = S::kSame) {
+  return {{{"a", takes}, {"b", takes}}, result};
+}
+
+constexpr S kArithmetic = Pair(kNumber);
+constexpr S kAnyBinary = Pair(kValue);
+constexpr S kIntegerBinary = Pair(kInteger);
+constexpr S kBitwise = Pair(kIntegerOrBool);
+constexpr S kComparison = Pair(kValue, S::kBool);
+constexpr S kFloatUnary = {{{"x", kFloat}}};
+constexpr S kFloatBinary = {{{"x", kFloat}, {"y", kFloat}}};
+constexpr S kFloatTernary = {{{"a", kFloat}, {"b", kFloat}, {"c", kFloat}}};
+constexpr S kChoice = {{{"condition", kCondition}, {"a", kValueOrPointer}, {"b", kValueOrPointer}}};
+constexpr S kNamedCall = {{{"name", kText}, {"args", kAnything, Parameter::kMany}}, S::kGiven};
+constexpr S kRegion = {{{"hints", kAnything, Parameter::kMany}}, S::kVoid};
+constexpr S kUnchecked = {{{"args", kAnything, Parameter::kMany}}, S::kComputed};
+
+constexpr std::string_view kNoRuntime =
+    "kernels run without TVM's runtime; call a function of the module as Module.f(...)";
+constexpr std::string_view kNoAbi =
+    "it belongs to TVM's calling convention; give Kiln the function from before MakePackedAPI";
 
 // Floats are computed in double and rounded once more, which is exact for + - * / and sqrt.
 template <auto kFunction>
@@ -88,20 +106,99 @@ Value FusedMultiplyAdd(Type type, Args args) {
       type, std::fma(static_cast<float>(a), static_cast<float>(b), static_cast<float>(c)));
 }
 
-constexpr OperatorInfo kOperators[] = {
-#define KILN_OPERATOR(id, ...) {__VA_ARGS__},
+Value Neighbour(Type type, Args args) {
+  const double x = args[0].AsDouble(), y = args[1].AsDouble();
+  if (std::isnan(x) || std::isnan(y)) return Value::FromDouble(type, NAN);
+  if (x == y) return args[1];
+  if (x == 0) return {type, (args[1].bits & FloatFormat(type).sign) | 1};
+  return {type, (x < y) == (x > 0) ? args[0].bits + 1 : args[0].bits - 1};
+}
+
+int Exponent(double n) { return static_cast<int>(Value::FromDouble(Type::kInt32, n).AsInt()); }
+
+constexpr auto kOperators = [] {
+  std::array<OperatorInfo, kOperatorCount> all;
+  std::string_view family;
+#define KILN_FAMILY(name) family = name;
+#define KILN_OPERATOR(id, ...)                      \
+  all[static_cast<size_t>(Op::id)] = {__VA_ARGS__}; \
+  all[static_cast<size_t>(Op::id)].family = family;
 #include "core/ir/operators.def"
-};
+  return all;
+}();
+
+absl::flat_hash_map<std::string_view, Op> OperatorsByName() {
+  absl::flat_hash_map<std::string_view, Op> all;
+  for (size_t i = 0; i < kOperatorCount; ++i) {
+    all.emplace(kOperators[i].name, static_cast<Op>(i));
+    for (const std::string_view alias :
+         absl::StrSplit(kOperators[i].aliases, ' ', absl::SkipEmpty())) {
+      all.emplace(alias, static_cast<Op>(i));
+    }
+  }
+  return all;
+}
+
+bool IsLoose(const Parameter& parameter) { return parameter.count != Parameter::kOne; }
 
 }  // namespace
+
+bool OperatorSignature::Admits(size_t operands) const {
+  const auto loose = std::ranges::find_if(parameters(), IsLoose);
+  if (loose == parameters().end()) return operands == count_;
+  return operands + 1 >= count_ && (loose->count == Parameter::kMany || operands <= count_);
+}
+
+const Parameter& OperatorSignature::ParameterOf(size_t operand, size_t operands) const {
+  const size_t loose = std::ranges::find_if(parameters(), IsLoose) - parameters().begin();
+  if (operand < loose) return parameters_[operand];
+  const size_t after = operands - 1 - operand;
+  return parameters_[after + loose + 1 < count_ ? count_ - 1 - after : loose];
+}
 
 std::span<const OperatorInfo> Operators() { return kOperators; }
 
 std::optional<Op> FindOperator(std::string_view name) {
-  for (size_t i = 0; i < kOperatorCount; ++i) {
-    if (kOperators[i].name == name) return static_cast<Op>(i);
+  static const absl::NoDestructor kByName(OperatorsByName());
+  const auto found = kByName->find(name);
+  return found == kByName->end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string_view Describe(Takes takes) {
+  switch (takes) {
+    case kValue:
+      return "a number or a bool";
+    case kValueOrPointer:
+      return "a value";
+    case kNumber:
+      return "a number";
+    case kFloat:
+      return "a float";
+    case kInteger:
+    case kIndex:
+      return "an integer";
+    case kIntegerOrBool:
+      return "an integer or a bool";
+    case kBool:
+    case kCondition:
+      return "a bool";
+    case kLiteral:
+      return "a constant integer";
+    case kVector:
+      return "a vector or a scalar";
+    case kPointer:
+      return "a pointer";
+    case kElement:
+      return "an element of a buffer";
+    case kBuffer:
+      return "a buffer";
+    case kText:
+      return "a string";
+    case kType:
+      return "a type";
+    case kAnything:
+      return "anything";
   }
-  return std::nullopt;
 }
 
 }  // namespace kiln

@@ -100,11 +100,13 @@ Stmt Instantiate(Stmt statement, Var var, Expr value) {
     }
     return !node.Is<AnyExpr>();
   });
-  return Rewrite(statement, [&](Node node) -> Node {
-    if (!bound.contains(node)) return node == var ? value : node;
-    if (const Var name = node.As<Var>()) return name.With(name.fields());
-    return Buffer(node).With(Buffer(node).fields());
-  });
+  return Rewrite(
+      statement, [&](Node node) { return node.Is<Function>() && node != statement ? node : Node(); },
+      [&](Node node) -> Node {
+        if (!bound.contains(node)) return node == var ? value : node;
+        if (const Var name = node.As<Var>()) return name.With(name.fields());
+        return Buffer(node).With(Buffer(node).fields());
+      });
 }
 
 bool Mentions(Node root, Node name) {
@@ -124,12 +126,21 @@ Nodes StatementsOf(Stmt statement) {
 
 std::vector<Call> SpineOf(Expr expr) {
   std::vector<Call> spine;
-  while (expr.Is<Call>() && expr.children().size() == 2) {
+  while (expr.Is<Call>() && expr.children().size() == 2 && Info(Call(expr).op()).infer == nullptr) {
     spine.emplace_back(expr);
     expr = expr.children()[0];
   }
   std::ranges::reverse(spine);
   return spine;
+}
+
+bool JumpsOut(Stmt body, JumpKind kind) {
+  bool found = false;
+  Walk(body, [&](Node node) {
+    found |= node.Is<Jump>() && Jump(node).jump_kind() == kind;
+    return node.Contains(Kind::kJump) && node.Is<AnyStmt>() && !node.Is<For>() && !node.Is<While>();
+  });
+  return found;
 }
 
 }  // namespace kiln

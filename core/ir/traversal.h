@@ -32,18 +32,19 @@ Node MapChildren(Node node, absl::FunctionRef<Node(Node)> transform);
 Node Substitute(Node root, const NodeMap<Node>& replacements);
 Node Substitute(Node root, Node name, Node replacement);
 
-// A copy of `statement` with `value` for `var`, and new names for all that it binds.
+// A copy of a statement or a function with `value` for `var`, and new names for all that it binds.
+// Callees stay as they are.
 Stmt Instantiate(Stmt statement, Var var = {}, Expr value = {});
 
 // Whether the variable or buffer occurs in `root`.
 bool Mentions(Node root, Node name);
 
 // The distinct nodes of one kind, parents first.
-template <typename View>
-std::vector<View> Collect(Node root) {
-  std::vector<View> found;
+template <typename Typed>
+std::vector<Typed> Collect(Node root) {
+  std::vector<Typed> found;
   Walk(root, [&](Node node) {
-    if (node.Is<View>()) found.push_back(node);
+    if (node.Is<Typed>()) found.push_back(node);
     return true;
   });
   return found;
@@ -55,5 +56,10 @@ Nodes StatementsOf(Stmt statement);
 // The binary calls that lead down through first operands from `expr`, deepest first. Code that
 // recurses on operands loops over these instead, since a flat sum is as deep as it is long.
 std::vector<Call> SpineOf(Expr expr);
+// No chain that is this deep or less needs it.
+inline constexpr uint32_t kMaxRecursedSpine = 32;
+
+// Whether `body` holds a jump of that kind that belongs to the loop around it.
+bool JumpsOut(Stmt body, JumpKind kind);
 
 }  // namespace kiln

@@ -16,9 +16,13 @@ inline constexpr uint32_t kMaxBracketNesting = 1000;
 inline constexpr uint32_t kMaxNodes = 10'000'000;
 inline constexpr size_t kMaxRank = 32;
 
+// error_codes.h has the members.
+enum class ErrorCode : uint8_t;
+
 struct Violation {
   // That of the nearest node that has one.
   uint32_t origin;
+  ErrorCode code;
   std::string message;
 };
 
@@ -28,7 +32,8 @@ enum class Provenance : uint8_t {
   kPass,
 };
 
-// Checks fields, types, scopes and limits of a module or a function. Safe on any node.
+// Checks fields, types, scopes and limits of a module or a function, with its callees. Safe on any
+// node.
 std::optional<Violation> Verify(Node root, Provenance provenance);
 
 }  // namespace kiln

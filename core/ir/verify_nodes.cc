@@ -1,0 +1,244 @@
+#include "core/ir/builder.h"
+#include "core/ir/calls.h"
+#include "core/ir/traversal.h"
+#include "core/ir/verdict.h"
+#include "core/ir/verify_node.h"
+
+namespace kiln {
+namespace {
+
+using enum ErrorCode;
+
+bool SuitsKind(Node node) {
+  const Type type = node.type();
+  if (node.Is<Constant>()) return IsScalar(type);
+  if (node.Is<Buffer>()) return IsScalar(type.element());
+  if (node.Is<Function>() || node.Is<Call>() || node.Is<Invoke>()) return true;
+  return node.Is<AnyExpr>() == (type != Type::kVoid);
+}
+
+class NodeVerifier {
+ public:
+  explicit NodeVerifier(Verdict& verdict) : verdict_(verdict) {}
+
+  bool CheckForm(Node node) {
+    verdict_.Locate(node);
+    if (SuitsKind(node)) return CheckFields(node);
+    return Require(false, kTypeMismatch, "a ", Info(node.kind()).name, " cannot have the type ",
+                   Name(node.type()));
+  }
+
+  bool CheckFields(Node node) {
+    const KindInfo& kind = Info(node.kind());
+    for (size_t i = 0; i < kind.fields.size(); ++i) {
+      const FieldInfo& field = kind.fields[i];
+      if (field.form == FieldInfo::kNumber) {
+        Require(node.NumberOf(i) <= field.max_number, kMalformed, kind.name, ".", field.name,
+                " is out of range");
+      } else if (field.form != FieldInfo::kText) {
+        for (const Node child : node.ChildrenOf(i)) {
+          Require(child ? field.accepts(child) : field.role == Role::kOptional, kMalformed,
+                  kind.name, ".", field.name, " cannot hold ",
+                  child ? Info(child.kind()).name : "nothing");
+        }
+      }
+    }
+    return verdict_.ok();
+  }
+
+  bool CheckTypes(Node node) {
+    verdict_.Locate(node);
+    switch (node.kind()) {
+      case Kind::kConstant:
+        Require(Value::FromBits(node.type(), Constant(node).bits()) == ValueOf(node), kTypeMismatch,
+                "a constant does not fit ", Info(node.type()).name);
+        break;
+      case Kind::kBuffer:
+        CheckBuffer(node);
+        break;
+      case Kind::kLoad:
+        CheckAccess(Load(node).buffer(), Load(node).indices(), node);
+        break;
+      case Kind::kAssign:
+        CheckAssign(node);
+        break;
+      case Kind::kAddress:
+        RequireRank(Address(node).buffer(), Address(node).indices().size());
+        RequireIntegers(Address(node).indices(), "an index");
+        [[fallthrough]];
+      case Kind::kStorage:
+        RequireType(node, node.children()[0].type().Pointer(), "this pointer");
+        break;
+      case Kind::kCall:
+        CheckCall(node);
+        break;
+      case Kind::kInvoke:
+        verdict_.Require(CheckArguments(Invoke(node).callee(), Invoke(node).args()), kBadArgument);
+        RequireType(node, Invoke(node).callee().type(), "the result");
+        break;
+      case Kind::kRange:
+        RequireIntegers(node.children(), "a bound of a range");
+        RequireNoEffect(node, "a range");
+        break;
+      case Kind::kRegion:
+        RequireRank(Region(node).buffer(), Region(node).ranges().size());
+        break;
+      case Kind::kBlockAxis:
+        RequireIntegers({{BlockAxis(node).var(), BlockAxis(node).value()}}, "an axis");
+        RequireNoEffect(node, "a block's header");
+        break;
+      case Kind::kLet:
+        RequireType(Let(node).value(), Let(node).var().type(), "the value");
+        break;
+      case Kind::kView:
+        Require(View(node).pointer().type().is_pointer(), kTypeMismatch, "'",
+                View(node).buffer().name(), "' needs a pointer to its storage");
+        break;
+      case Kind::kMatch:
+        verdict_.Require(CheckMatch(Match(node).buffer(), Match(node).source()), kBadMatch);
+        break;
+      case Kind::kFor:
+        CheckLoop(node);
+        break;
+      case Kind::kBlock:
+        RequireNoEffect(Block(node).predicate(), "a block's header");
+        [[fallthrough]];
+      case Kind::kWhile:
+      case Kind::kIf:
+      case Kind::kAssert:
+        RequireType(node.children()[0], Type::kBool, "a condition");
+        break;
+      case Kind::kAnnotation:
+        RequireNoEffect(node, "an annotation");
+        break;
+      case Kind::kFunction:
+        Require(!node.type().is_pointer(), kBadReturn, "a function cannot return a pointer");
+        break;
+      case Kind::kVar:
+      case Kind::kString:
+      case Kind::kTuple:
+      case Kind::kSeq:
+      case Kind::kAllocate:
+      case Kind::kJump:
+      case Kind::kReturn:
+      case Kind::kAnnotated:
+      case Kind::kEvaluate:
+      case Kind::kModule:
+        break;
+    }
+    return verdict_.ok();
+  }
+
+ private:
+  bool Require(bool condition, ErrorCode code, const auto&... words) {
+    return verdict_.Require(condition, code, words...);
+  }
+
+  void RequireType(Expr expr, Type type, std::string_view what) {
+    if (!expr || expr.type() == type) return;
+    Require(false, kTypeMismatch, what, " must be ", Name(type), ", not ", Name(expr.type()));
+  }
+
+  void RequireIntegers(std::span<const Node> exprs, std::string_view what) {
+    for (const Expr expr : exprs) {
+      if (!expr || IsInteger(expr.type())) continue;
+      Require(false, kIndexType, what, " must be an integer, not ", Name(expr.type()));
+    }
+  }
+
+  void RequireRank(Buffer buffer, size_t count) {
+    Require(count == buffer.shape().size(), kIndexCount, "'", buffer.name(), "' has ",
+            buffer.shape().size(), " dimensions, but ", count, " indices are given");
+  }
+
+  void RequireNoEffect(Node node, std::string_view where) {
+    Require(!node || !node.has_effect(), kMisplacedEffect, "a call or an atomic cannot stand in ",
+            where, "; give its result a name first");
+  }
+
+  void CheckAccess(Buffer buffer, std::span<const Node> indices, Expr value) {
+    RequireRank(buffer, indices.size());
+    const bool ends_in_vector = !indices.empty() && IsInteger(indices.back().type().element());
+    RequireIntegers(indices.first(indices.size() - ends_in_vector), "an index");
+    const Type type = AccessType(buffer, indices);
+    Require(type != Type::kVoid, kLimit, "an access exceeds the limit of ", kMaxLanes, " lanes");
+    RequireType(value, type, "an element of this buffer");
+  }
+
+  void CheckAssign(Assign assign) {
+    CheckAccess(assign.buffer(), assign.indices(), assign.value());
+    if (!assign.mask() || !verdict_.ok()) return;
+    const int lanes = assign.value().type().lanes() / assign.buffer().type().lanes();
+    RequireType(assign.mask(), Type(Type::kBool).WithLanes(lanes), "the mask");
+    RequireNoEffect(assign, "a masked store");
+  }
+
+  void CheckBuffer(Buffer buffer) {
+    RequireIntegers(buffer.children(), "a size");
+    RequireNoEffect(buffer, "a buffer's shape");
+    // A buffer counts as one node of whatever mentions it.
+    Require(!verdict_.is_input() || buffer.tree_size() <= kMaxNodes, kLimit, "the shape of '",
+            buffer.name(), "' exceeds the limit of ", kMaxNodes, " nodes");
+    Require(buffer.shape().size() <= kMaxRank || !verdict_.is_input(), kLimit, "'", buffer.name(),
+            "' exceeds the limit of ", kMaxRank, " dimensions");
+    Require(buffer.strides().empty() || buffer.strides().size() == buffer.shape().size(), kBadShape,
+            "'", buffer.name(), "' needs one stride for each dimension");
+    for (const Expr extent : buffer.shape()) {
+      Require(ConstantInt(extent).value_or(0) >= 0, kBadShape, "'", buffer.name(),
+              "' has a negative extent");
+    }
+  }
+
+  void CheckCall(Call call) {
+    const OperatorInfo& info = Info(call.op());
+    if (!Require(info.presence == Presence::kNode ||
+                     (info.presence == Presence::kInternal && !verdict_.is_input()),
+                 kMalformed, info.name, " cannot be the operator of a Call")) {
+      return;
+    }
+    const absl::StatusOr<Type> type =
+        ResultType({call.store(), call.op(), call.args(), call.type()});
+    if (verdict_.Require(type.status(), kBadArgument)) RequireType(call, *type, "the result");
+    if (!verdict_.ok() || info.effect != Effect::kLazy) return;
+    for (const Expr arm : call.args().subspan(1)) {
+      if (call.args()[0].type().is_vector()) RequireNoEffect(arm, "some lanes of a vector");
+      if (arm.type().is_pointer()) RequireNoEffect(arm, "a choice of pointers");
+    }
+  }
+
+  void CheckLoop(For loop) {
+    RequireIntegers({{loop.var()}}, "a loop variable");
+    for (const Expr bound : {loop.begin(), loop.extent(), loop.step()}) {
+      RequireType(bound, loop.var().type(), "a bound of this loop");
+    }
+    Require(ConstantInt(loop.step()).value_or(1) > 0, kBadLoop, "a loop's step must be positive");
+    if (loop.loop_kind() == LoopKind::kLanes) {
+      Require(!verdict_.is_input() && ConstantInt(loop.extent()).value_or(0) > 0, kMalformed,
+              "a bad loop of lanes");
+    }
+  }
+
+  Verdict& verdict_;
+};
+
+}  // namespace
+
+void VerifyNodes(Node root, Verdict& verdict) {
+  NodeVerifier verifier(verdict);
+  Walk(root, [&](Node node) { return verdict.ok() && verifier.CheckForm(node); });
+  Walk(root, [&](Node node) { return verdict.ok() && verifier.CheckTypes(node); });
+}
+
+std::optional<Violation> VerifyFields(Node node) {
+  Verdict verdict(Provenance::kInput);
+  NodeVerifier(verdict).CheckFields(node);
+  return verdict.violation();
+}
+
+std::optional<Violation> VerifyNode(Node node) {
+  Verdict verdict(Provenance::kInput);
+  if (NodeVerifier verifier(verdict); verifier.CheckForm(node)) verifier.CheckTypes(node);
+  return verdict.violation();
+}
+
+}  // namespace kiln

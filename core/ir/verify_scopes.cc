@@ -1,0 +1,168 @@
+#include <algorithm>
+
+#include "core/ir/builder.h"
+#include "core/ir/traversal.h"
+#include "core/ir/verdict.h"
+
+namespace kiln {
+namespace {
+
+using enum ErrorCode;
+
+// What a launch can compute from its arguments before the kernel starts.
+bool IsSizeArithmetic(Node node) {
+  if (!IsInteger(node.type())) return false;
+  if (!node.Is<Call>()) return node.Is<Var>() || node.Is<Constant>();
+  constexpr Op kAllowed[] = {Op::kAdd,      Op::kSub,      Op::kMul, Op::kFloorDiv, Op::kFloorMod,
+                             Op::kTruncDiv, Op::kTruncMod, Op::kMin, Op::kMax,      Op::kCast};
+  return std::ranges::count(kAllowed, Call(node).op()) != 0;
+}
+
+// Whether no path reaches the end of it.
+bool AlwaysLeaves(Stmt statement) {
+  if (statement.Is<Seq>()) return std::ranges::any_of(statement.children(), AlwaysLeaves);
+  if (const If branch = statement.As<If>()) {
+    return AlwaysLeaves(branch.then_body()) && AlwaysLeaves(branch.else_body());
+  }
+  if (const While loop = statement.As<While>()) {
+    return ConstantInt(loop.condition()) == 1 && !JumpsOut(loop.body(), JumpKind::kBreak);
+  }
+  if (const Block block = statement.As<Block>()) {
+    return !block.predicate() && AlwaysLeaves(block.body());
+  }
+  if (statement.Is<Annotated>()) return AlwaysLeaves(Annotated(statement).body());
+  if (statement.Is<Assert>()) return ConstantInt(Assert(statement).condition()) == 0;
+  return statement.Is<Return>();
+}
+
+class ScopeVerifier {
+ public:
+  ScopeVerifier(Function function, Verdict& verdict) : function_(function), verdict_(verdict) {}
+
+  void Run() {
+    verdict_.Locate(function_);
+    CheckParameters();
+    for (const Node annotation : function_.annotations()) CheckUses(annotation);
+    CheckScopes(function_.body(), {});
+    verdict_.Locate(function_);
+    if (function_.type() == Type::kVoid || !verdict_.is_input() || !verdict_.ok()) return;
+    verdict_.Require(AlwaysLeaves(function_.body()), kBadReturn, "'", function_.name(),
+                     "' can reach its end without returning a value");
+  }
+
+ private:
+  struct Place {
+    uint32_t nesting = 0;
+    bool in_loop = false;
+  };
+
+  void CheckParameters() {
+    for (const Node symbol : function_.symbols()) Bind(symbol);
+    // A shape may use an integer parameter that comes after it.
+    for (const Node parameter : function_.parameters()) {
+      if (parameter.Is<Var>()) Bind(parameter);
+    }
+    NodeSet defined;
+    for (const Node parameter : function_.parameters()) {
+      if (!parameter.Is<Buffer>()) continue;
+      Bind(parameter);
+      defined.insert(parameter.children().begin(), parameter.children().end());
+      if (!verdict_.is_input()) continue;
+      const Buffer buffer = parameter;
+      verdict_.Require(!buffer.type().is_vector() || (buffer.strides().empty() && !buffer.offset()),
+                       kUnsupported, "'", buffer.name(),
+                       "' has vector elements, so as a parameter it can have no strides or offset");
+      Walk(parameter, [&](Node node) {
+        return verdict_.Require(node == parameter || IsSizeArithmetic(node), kBadShape,
+                                "the shape of '", NameOf(parameter),
+                                "' may use only integer + - * // % min and max");
+      });
+    }
+    if (!verdict_.is_input()) return;
+    verdict_.Require(std::ranges::equal(function_.symbols(), FindSymbols(function_.parameters())),
+                     kMalformed, "the function's symbols are not those of its parameters");
+    for (const Var symbol : function_.symbols()) {
+      verdict_.Require(defined.contains(symbol), kUndefinedSymbol, "no argument defines '",
+                       symbol.name(), "': it must be a parameter, or alone be an extent of one");
+    }
+  }
+
+  void Bind(Node name) {
+    for (const Expr size : name.children()) CheckUses(size);
+    in_scope_.insert(name);
+    verdict_.Require(ever_bound_.insert(name).second, kRedefinition, "'", NameOf(name),
+                     "' is bound twice");
+    bindings_.push_back(name);
+  }
+
+  void CheckUses(Node root) {
+    Walk(root, [&](Node node) {
+      if (!node.Is<AnyParameter>()) return verdict_.ok() && !node.Is<Function>();
+      verdict_.Require(in_scope_.contains(node), kOutOfScope, "'", NameOf(node),
+                       "' is used outside its scope");
+      return false;
+    });
+  }
+
+  void CheckStatement(Node node, Place place) {
+    if (const Jump jump = node.As<Jump>()) {
+      verdict_.Require(place.in_loop, kJumpOutsideLoop, "'",
+                       jump.jump_kind() == JumpKind::kBreak ? "break" : "continue",
+                       "' is outside any loop");
+    } else if (const Return exit = node.As<Return>()) {
+      const Type type = exit.value() ? exit.value().type() : Type::kVoid;
+      verdict_.Require(type == function_.type() && !(exit.value() && type == Type::kVoid),
+                       kBadReturn, "'", function_.name(), "' returns ", Name(function_.type()),
+                       ", not ", Name(type));
+    } else if (const Match match = node.As<Match>()) {
+      for (const Var symbol : match.symbols()) {
+        verdict_.Require(std::ranges::count(match.buffer().children(), symbol) != 0,
+                         kUndefinedSymbol, "the region does not define '", symbol.name(),
+                         "': it must alone be an extent, a stride or the offset");
+      }
+    }
+  }
+
+  void CheckScopes(Node node, Place place) {
+    verdict_.Locate(node);
+    CheckStatement(node, place);
+    if (!verdict_.Require(!verdict_.is_input() || place.nesting <= kMaxStatementNesting, kLimit,
+                          "the source exceeds the limit of ", kMaxStatementNesting,
+                          " nested statements")) {
+      return;
+    }
+    const Place inside = {place.nesting + !node.Is<Seq>(),
+                          place.in_loop || node.Is<For>() || node.Is<While>()};
+    const size_t outer = bindings_.size();
+    const std::span<const FieldInfo> fields = Info(node.kind()).fields;
+    for (size_t i = 0; i < fields.size(); ++i) {
+      if (fields[i].accepts == nullptr) continue;
+      for (const Node child : node.ChildrenOf(i)) {
+        if (fields[i].role == Role::kBinder) {
+          Bind(child);
+        } else if (child.Is<AnyStmt>() || child.Is<BlockAxis>()) {
+          verdict_.Require(fields[i].form == FieldInfo::kList || !child.Is<AnyDeclaration>(),
+                           kMalformed, "a declaration must be in a sequence");
+          CheckScopes(child, inside);
+        } else {
+          CheckUses(child);
+        }
+      }
+    }
+    // These bind for their parent.
+    if (node.Is<AnyDeclaration>() || node.Is<BlockAxis>()) return;
+    for (; bindings_.size() > outer; bindings_.pop_back()) in_scope_.erase(bindings_.back());
+  }
+
+  const Function function_;
+  Verdict& verdict_;
+  Nodes bindings_;
+  NodeSet in_scope_;
+  NodeSet ever_bound_;
+};
+
+}  // namespace
+
+void VerifyScopes(Function function, Verdict& verdict) { ScopeVerifier(function, verdict).Run(); }
+
+}  // namespace kiln
