@@ -4,6 +4,7 @@
 
 #include "core/ir/builder.h"
 #include "core/ir/traversal.h"
+#include "core/passes/pipeline.h"
 
 namespace kiln {
 namespace {
@@ -29,6 +30,20 @@ void WriteSize(Expr expr, const NodeMap<uint32_t>& slots, v1::Size& size) {
   }
 }
 
+NodeSet WrittenParameters(Function function) {
+  const Function direct = WithoutAliases(function);
+  NodeSet targets, written;
+  Walk(direct.body(), [&](Node node) {
+    if (node.Is<Assign>()) targets.insert(Assign(node).buffer());
+    if (AsCall(node, Op::kAtomicAddElement)) targets.insert(Load(node.children()[0]).buffer());
+    return node.Is<AnyStmt>() || node.has_effect();
+  });
+  for (size_t i = 0; i < function.parameters().size(); ++i) {
+    if (targets.contains(direct.parameters()[i])) written.insert(function.parameters()[i]);
+  }
+  return written;
+}
+
 }  // namespace
 
 v1::Signature SignatureOf(Function function) {
@@ -36,8 +51,7 @@ v1::Signature SignatureOf(Function function) {
   for (const std::span<const Node> names : {function.parameters(), function.symbols()}) {
     for (const Node name : names) slots.emplace(name, slots.size());
   }
-  NodeSet written;
-  for (const Assign assign : Collect<Assign>(function)) written.insert(assign.buffer());
+  const NodeSet written = WrittenParameters(function);
 
   const auto describe = [&](Node name, v1::Slot& slot) {
     slot.set_node(name.origin());
@@ -56,6 +70,7 @@ v1::Signature SignatureOf(Function function) {
   }
   for (const Node symbol : function.symbols()) describe(symbol, *signature.add_symbols());
   signature.set_noalias(IsNoalias(function));
+  if (function.type() != Type::kVoid) signature.set_result(Name(function.type()));
   return signature;
 }
 

@@ -97,6 +97,9 @@ Expr Simplifier::SimplifyCall(Call call) {
 
 Expr Simplifier::Compare(Call call) {
   if (call.has_load()) return call;
+  if (call.args()[0] == call.args()[1]) {
+    return Fold(Apply(call.op(), {MakeInt(store(), 0), MakeInt(store(), 0)}));
+  }
   const std::optional<Polynomial> a = Exact(call.args()[0], Trust::kNothing);
   const std::optional<Polynomial> b = Exact(call.args()[1], Trust::kNothing);
   if (!a || !b) return Fold(call);

@@ -5,7 +5,13 @@ package(default_visibility = [
 
 cc_library(
     name = "interpreter",
-    srcs = ["interpreter.cc"],
+    srcs = [
+        "expressions.cc",
+        "machine.h",
+        "memory.cc",
+        "statements.cc",
+        "vectors.cc",
+    ],
     hdrs = ["interpreter.h"],
     deps = [
         "//core/ir",

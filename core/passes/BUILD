@@ -14,11 +14,16 @@ cc_library(
 
 cc_library(
     name = "passes",
-    srcs = glob(["*.cc"]),
+    srcs = glob(["*.cc"]) + [
+        "flat_buffer.h",
+        "index_guard.h",
+    ],
     hdrs = ["pipeline.h"],
     deps = [
         ":declarations",
         "//core/analysis",
+        "//core/ir:verifier",
+        "//core/runtime:abi",
         "//core/schedule",
     ],
 )

@@ -1,5 +1,6 @@
 #include "core/analysis/simplifier.h"
 #include "core/ir/builder.h"
+#include "core/passes/flat_buffer.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -29,9 +30,9 @@ class Flattener {
  private:
   Node Replace(Node node) {
     if (const Load load = node.As<Load>()) {
-      return MakeLoad(FlatBuffer(load.buffer()), {Place(load.buffer(), load.indices())});
+      return MakeLoad(Flat(load.buffer()), {Place(load.buffer(), load.indices())});
     }
-    if (node.Is<Buffer>()) return FlatBuffer(node);
+    if (node.Is<Buffer>()) return Flat(node);
     return node.has_load() ? Node() : node;
   }
 
@@ -39,36 +40,10 @@ class Flattener {
     return Flatten(simplifier_.Offset(buffer, indices).ToExpr(store_));
   }
 
-  Buffer FlatBuffer(Buffer buffer) {
+  Buffer Flat(Buffer buffer) {
     Node& flat = flat_buffers_[buffer];
-    if (flat) return flat;
-    Nodes extents, last;
-    for (const Expr extent : buffer.shape()) {
-      extents.push_back(simplifier_.SimplifyIndex(Max(Convert(kIndexType, extent), 0)));
-      last.push_back(extents.back() - 1);
-    }
-    const bool is_dense = buffer.strides().empty() && !buffer.offset();
-    Expr size = simplifier_.SimplifyIndex(
-        is_dense ? Product(store_, extents)
-                 : Max(simplifier_.Offset(buffer, last).ToExpr(store_) + 1, 0));
-    if (!parameters_.contains(buffer)) size = Saturated(size, extents);
-    return flat = buffer.With({.name = buffer.name(),
-                               .shape = {size},
-                               .scope = buffer.scope(),
-                               .type = buffer.type()});
-  }
-
-  // An absurd shape must fail to be allocated, and not wrap to a small size.
-  Expr Saturated(Expr size, const Nodes& extents) {
-    Interval bounds = Interval::Of(1);
-    Nodes factors;
-    for (const Expr extent : extents) {
-      bounds = bounds * simplifier_.Bounds(extent);
-      factors.push_back(Convert(Type::kFloat64, extent));
-    }
-    if (bounds.IsFinite()) return size;
-    const Expr fits = Lt(Product(store_, factors), Interval::kInfinity);
-    return simplifier_.Simplify(Select(fits, size, MakeInt(store_, Interval::kInfinity)));
+    if (!flat) flat = FlatBuffer(simplifier_, buffer, parameters_.contains(buffer));
+    return flat;
   }
 
   Store& store_;

@@ -1,6 +1,7 @@
 #include "core/ir/builder.h"
 #include "core/ir/traversal.h"
 #include "core/passes/passes.h"
+#include "core/runtime/abi.h"
 
 namespace kiln {
 namespace {
@@ -14,7 +15,9 @@ class BlockLowerer {
     if (node.Is<For>()) return LowerLoop(node);
     if (node.Is<Block>()) return LowerBlock(node);
     if (const Annotated annotated = node.As<Annotated>()) return Lower(annotated.body());
-    if (const Allocate allocate = node.As<Allocate>()) return Declare(allocate.buffer());
+    if (node.Is<Allocate>() || node.Is<View>()) return LowerDeclaration(node);
+    if (node.Is<Match>()) return LowerMatch(node);
+    if (node.Is<Evaluate>() && AsCall(node.children()[0], Op::kAssume)) return MakeSeq(store_, {});
     if (const Let let = node.As<Let>()) {
       Nodes lets;
       Bind(let.var(), Lower(let.value()), let, lets);
@@ -31,7 +34,7 @@ class BlockLowerer {
     constexpr uint32_t kMaxInlinedDepth = 32;
     if (!value.has_load() && value.depth() <= kMaxInlinedDepth) return value;
     const Var var = MakeVar(value.store(), name, value.type());
-    lets.push_back(Let::Make(value.store(), {.value = value, .var = var}, where.origin()));
+    lets.push_back(MakeLet(var, value, where.origin()));
     return var;
   }
 
@@ -39,13 +42,53 @@ class BlockLowerer {
     replacements_[var] = Pin(Convert(var.type(), value), var.name(), where, lets);
   }
 
-  Stmt Declare(Buffer buffer) {
+  Stmt LowerDeclaration(Stmt declaration) {
     Nodes statements;
-    const Buffer lowered = MapChildren(
-        buffer, [&](Expr size) { return Pin(Lower(size), "size", buffer, statements); });
-    replacements_[buffer] = lowered;
-    statements.push_back(MakeAllocate(lowered));
+    const auto settle = [&](Expr part) { return Pin(Lower(part), "size", declaration, statements); };
+    const Stmt lowered = MapChildren(declaration, [&](Node child) {
+      if (!child.Is<Buffer>()) return settle(child);
+      const Node buffer = MapChildren(child, settle);
+      return replacements_[child] = buffer;
+    });
+    statements.push_back(lowered);
     return MakeSeq(store_, statements);
+  }
+
+  Stmt LowerMatch(Match match) {
+    Nodes statements, sizes;
+    const Region source = MapChildren(match.source(), [&](Node child) {
+      if (child.Is<Buffer>()) return Lower(child);
+      return MapChildren(child, [&](Expr end) { return Pin(Lower(end), "end", match, statements); });
+    });
+    const Buffer declared = match.buffer();
+    const Buffer buffer =
+        MapChildren(declared, [&](Expr) { return sizes.emplace_back(MakeVar(store_, "size")); });
+    replacements_[declared] = buffer;
+    statements.push_back(match.With({.source = source, .symbols = sizes, .buffer = buffer}));
+
+    std::vector<std::pair<Expr, Expr>> expected;
+    NodeSet undefined(match.symbols().begin(), match.symbols().end());
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      const Expr size = declared.children()[i];
+      if (undefined.erase(size) != 0) Bind(size, sizes[i], match, statements);
+      expected.emplace_back(size, sizes[i]);
+    }
+    for (const Range range : source.ranges().first(source.ranges().size() - buffer.shape().size())) {
+      expected.emplace_back(MakeInt(store_, 1), range.extent());
+    }
+    for (const auto& [size, actual] : expected) {
+      const Expr fits = Eq(Convert(kIndexType, Lower(size)), Convert(kIndexType, actual));
+      statements.push_back(Assert::Make(store_, {fits, kMismatchedRegion}, match.origin()));
+    }
+    return MakeSeq(store_, statements);
+  }
+
+  // Threads and copies of a body have no loop to leave.
+  static LoopKind KindOf(For loop) {
+    const Stmt body = loop.body();
+    const bool leaves = body.Contains(Kind::kReturn) || JumpsOut(body, JumpKind::kBreak) ||
+                        (loop.loop_kind() != LoopKind::kParallel && JumpsOut(body, JumpKind::kContinue));
+    return leaves ? LoopKind::kSerial : loop.loop_kind();
   }
 
   Stmt LowerLoop(For loop) {
@@ -63,7 +106,7 @@ class BlockLowerer {
     }
     if (ConstantInt(begin) != 0) position = begin + position;
     replacements_[loop.var()] = Convert(loop.var().type(), position);
-    statements.push_back(MakeFor(counter, count, Lower(loop.body()), loop.loop_kind()));
+    statements.push_back(MakeFor(counter, count, Lower(loop.body()), KindOf(loop)));
     return MakeSeq(store_, statements);
   }
 
@@ -77,7 +120,8 @@ class BlockLowerer {
           Lower(Eq(axis.var(), Convert(axis.var().type(), axis.domain().begin())));
       is_first = is_first ? Apply(Op::kAnd, {is_first, at_start}) : at_start;
     }
-    for (const Buffer buffer : block.allocations()) statements.push_back(Declare(buffer));
+    for (const Buffer buffer : block.allocations()) statements.push_back(Lower(MakeAllocate(buffer)));
+    for (const Stmt match : block.matches()) statements.push_back(Lower(match));
     if (block.init()) statements.push_back(Guard(is_first, Lower(block.init()), block));
     statements.push_back(Lower(block.body()));
     const Expr predicate = block.predicate() ? Lower(block.predicate()) : Expr();

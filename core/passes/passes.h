@@ -16,14 +16,30 @@ struct PassOptions {
   CheckedIndices checked = CheckedIndices::kData;
 };
 
+// Leaves no Invoke. An atomic becomes the whole value of a Let, so that no other expression has an
+// effect.
+Function InlineCalls(Function function, const PassOptions& options);
+
 // Turns each mutable local that is set once, where it is declared, into a Let.
 Function PromoteLocals(Function function, const PassOptions& options);
 
-// Leaves no blocks or annotations, and only int64 loops that count from 0 in steps of 1.
+// Leaves no blocks or annotations, and only int64 loops that count from 0 in steps of 1. No
+// size or region reads memory, every size of a Match is a symbol, and a loop that a jump could not
+// leave becomes serial.
 Function LowerBlocks(Function function, const PassOptions& options);
 
-// Wraps indices in checked_index.
+// Leaves no vector types or masks. A vector's lanes become a vectorized loop, unless they mix.
+Function LowerVectors(Function function, const PassOptions& options);
+
+// Wraps indices in checked_index. The next two check the indices that they make.
 Function CheckBounds(Function function, const PassOptions& options);
+
+// Turns each access to a matched buffer into one to its source.
+Function LowerMatches(Function function, const PassOptions& options);
+
+// Leaves no pointers or views. Storage that one reaches gets one dimension, and a type that suits
+// all its accesses.
+Function LowerPointers(Function function, const PassOptions& options);
 
 // Normalises expressions, and removes loops and branches that are decided. Makes indices int64.
 Function SimplifyFunction(Function function, const PassOptions& options);

@@ -2,16 +2,21 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "core/ir/verifier.h"
 
 namespace kiln {
 namespace {
 
 constexpr Pass kCpuPasses[] = {
+    {"inline-calls", InlineCalls},
     {"promote-locals", PromoteLocals},
     {"lower-blocks", LowerBlocks},
-    // Before the schedule, so that a fault cites the access as it was written.
+    {"lower-vectors", LowerVectors},
+    // Early, so that a fault cites the access as it was written.
     {"check-bounds", CheckBounds},
+    {"lower-matches", LowerMatches},
+    {"lower-pointers", LowerPointers},
     {"simplify", SimplifyFunction},
     {"schedule", ScheduleLoops},
     {"vectorize", VectorizeLoops},
@@ -26,15 +31,33 @@ constexpr Pass kCpuPasses[] = {
 
 std::span<const Pass> CpuPasses() { return kCpuPasses; }
 
+Function WithoutAliases(Function function) {
+  const PassOptions options = {.checked = CheckedIndices::kNone};
+  if (!function.has_effect() && !function.Contains(Kind::kView) && !function.Contains(Kind::kMatch)) {
+    return function;
+  }
+  for (const auto pass : {InlineCalls, LowerBlocks, LowerVectors, LowerMatches, LowerPointers}) {
+    function = pass(function, options);
+  }
+  return function;
+}
+
 absl::StatusOr<Function> LowerForCpu(Function function, const PassOptions& options) {
+  return LowerForCpu(function, options, [](const Pass&, Function, absl::Duration) { return true; });
+}
+
+absl::StatusOr<Function> LowerForCpu(Function function, const PassOptions& options,
+                                     PassObserver go_on) {
   for (const Pass& pass : kCpuPasses) {
-    const Function result = pass.run(function, options);
-    if (result == function) continue;
-    if (const std::optional<Violation> violation = Verify(result, Provenance::kPass)) {
+    const absl::Time start = absl::Now();
+    const Function before = std::exchange(function, pass.run(function, options));
+    const std::optional<Violation> violation =
+        function == before ? std::nullopt : Verify(function, Provenance::kPass);
+    if (violation) {
       return absl::InternalError(
           absl::StrCat("a bug in Kiln: after the pass ", pass.name, ", ", violation->message));
     }
-    function = result;
+    if (!go_on(pass, function, absl::Now() - start)) break;
   }
   return function;
 }

@@ -3,7 +3,9 @@
 #include <span>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -16,7 +18,15 @@ struct Pass {
 // From a verified function to what the CPU back end takes.
 std::span<const Pass> CpuPasses();
 
-// Runs them all, and verifies the result of each.
+// An entry in which every access names the buffer that owns the storage.
+Function WithoutAliases(Function function);
+
+// Hears of each pass that has run, and says whether to go on.
+using PassObserver = absl::FunctionRef<bool(const Pass&, Function result, absl::Duration)>;
+
+// Runs them in order on an entry (entry.h), and verifies the result of each.
 absl::StatusOr<Function> LowerForCpu(Function function, const PassOptions& options);
+absl::StatusOr<Function> LowerForCpu(Function function, const PassOptions& options,
+                                     PassObserver go_on);
 
 }  // namespace kiln

@@ -55,7 +55,7 @@ class ThreadPlanner {
     for (const Node child : statement.children()) {
       if (child.Is<AnyStmt>()) {
         work = simplifier_.SimplifyIndex(work + Work(child));
-      } else if (child.has_load() || child.Is<Buffer>()) {
+      } else if (child && (child.has_load() || child.Is<Buffer>())) {
         work = work + (1 + ArithmeticCost(child) + std::ssize(Collect<Load>(child)));
       }
     }

@@ -16,13 +16,16 @@ Expr ElementOf(Assign assign) { return MakeLoad(assign.buffer(), assign.fields()
 
 // The first store to each local that has no other, and whose every load is of that element.
 std::vector<Assign> FindDefinitions(Function function) {
-  // A local has two: its store and the one interned load. Regions in a block's header count too.
+  // A local has two: its store and the one interned load.
   NodeMap<int> accesses;
   NodeSet loads;
   std::vector<Assign> definitions;
   Walk(function, [&](Node node) {
     if (node.Is<Load>()) loads.insert(node);
-    if (node.Is<Load>() || node.Is<Assign>() || node.Is<Region>()) ++accesses[node.children()[0]];
+    if (node.Is<Load>() || node.Is<Assign>() || node.Is<Address>() || node.Is<Storage>()) {
+      ++accesses[node.children()[0]];
+    }
+    if (node.Is<Match>()) ++accesses[Match(node).source().buffer()];
     for (size_t i = 1; node.Is<Seq>() && i < node.children().size(); ++i) {
       const Allocate allocate = node.children()[i - 1].As<Allocate>();
       const Assign assign = node.children()[i].As<Assign>();
@@ -31,7 +34,7 @@ std::vector<Assign> FindDefinitions(Function function) {
     return true;
   });
   std::erase_if(definitions, [&](Assign assign) {
-    return !IsOneElement(assign) || accesses[assign.buffer()] != 2 ||
+    return !IsOneElement(assign) || assign.mask() || accesses[assign.buffer()] != 2 ||
            !loads.contains(ElementOf(assign)) || Mentions(assign.value(), assign.buffer());
   });
   return definitions;
@@ -49,9 +52,15 @@ Function PromoteLocals(Function function, const PassOptions& /*options*/) {
   if (variables.empty()) return function;
   return Rewrite(function, [&](Node node) -> Node {
     if (node.Is<Seq>()) return MakeSeq(store, node.children());
+    if (const Block block = node.As<Block>()) {
+      // No pass needs them, and they may name a local.
+      Block::Fields fields = block.fields();
+      fields.reads = fields.writes = {};
+      return block.With(fields);
+    }
     const auto found =
         node.children().empty() ? variables.end() : variables.find(node.children()[0]);
-    if (found == variables.end()) return node;
+    if (found == variables.end() || node.Is<Region>()) return node;
     if (node.Is<Load>()) return found->second;
     if (node.Is<Allocate>()) return MakeSeq(store, {});
     return Let::Make(store, {.value = Assign(node).value(), .var = found->second}, node.origin());

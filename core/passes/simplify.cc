@@ -27,6 +27,9 @@ class StatementSimplifier {
     const Stmt result = MapChildren(statement, [&](Node child) {
       return child.Is<AnyStmt>() ? Simplify(child) : simplifier_.Simplify(child);
     });
+    if (result.Is<Assert>() && ConstantInt(Assert(result).condition()) == 1) {
+ return MakeSeq(store_, {});
+}
     return result.Is<Seq>() ? MakeSeq(store_, result.children()) : result;
   }
 
@@ -36,7 +39,9 @@ class StatementSimplifier {
     fields.extent = simplifier_.SimplifyIndex(fields.extent);
     const std::optional<int64_t> count = ConstantInt(fields.extent);
     if (count && *count <= 0) return MakeSeq(store_, {});
-    if (count == 1) return Simplify(Substitute(fields.body, loop.var(), fields.begin));
+    if (count == 1 && !JumpsOut(fields.body, JumpKind::kBreak) && !JumpsOut(fields.body, JumpKind::kContinue)) {
+      return Simplify(Substitute(fields.body, loop.var(), fields.begin));
+    }
     simplifier_.SetRange(loop.var(), fields.extent);
     fields.body = Simplify(fields.body);
     return loop.With(fields);

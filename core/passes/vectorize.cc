@@ -10,7 +10,7 @@ namespace {
 
 // Lanes run in lockstep, and cannot share a place to store to.
 bool CanRunAsLanes(Stmt body, Var var) {
-  bool can = true;
+  bool can = !body.has_effect();
   Walk(body, [&](Node node) {
     if (const Assign assign = node.As<Assign>()) {
       can &= std::ranges::any_of(assign.indices(), [&](Expr i) { return Mentions(i, var); });

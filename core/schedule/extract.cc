@@ -19,7 +19,7 @@ class Extractor {
       : store_(simplifier.store()), simplifier_(simplifier), unwritten_(unwritten) {}
 
   std::optional<Stage> Extract(Stmt nest) {
-    if (nest.depth() > kMaxDepth) return std::nullopt;
+    if (nest.depth() > kMaxDepth || nest.has_effect()) return std::nullopt;
     body_ = StatementsOf(PeelLoops(nest));
     // As people write a reduction: `sum = 0`, a loop that adds to it, and then `C[i] = sum`.
     const Axes outer = loops_;

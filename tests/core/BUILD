@@ -13,6 +13,7 @@ cc_test(
         "//core/formats",
         "//core/formats:printer",
         "//core/interpreter",
+        "//core/ir:verifier",
         "//core/passes",
         "//server/executor:linker",
         "@deps//:gtest",

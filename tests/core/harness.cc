@@ -15,6 +15,7 @@
 #include "core/formats/printer.h"
 #include "core/formats/source.h"
 #include "core/interpreter/interpreter.h"
+#include "core/ir/entry.h"
 #include "server/executor/linker.h"
 
 namespace kiln::test {
@@ -100,7 +101,8 @@ Kernel::Kernel(std::string_view script, const std::map<std::string, int64_t>& sy
   const ReadResult read = ReadSource(store_, script);
   ABSL_CHECK(read.module) << read.diagnostics[0].line << ": " << read.diagnostics[0].message << "\n"
                           << script;
-  function_ = read.module.functions()[0];
+  module_ = read.module;
+  function_ = AsEntry(*std::ranges::find(module_.functions(), false, [](Function f) { return f.is_private(); }));
   NodeMap<Node> values;
   for (const Var var : Collect<Var>(function_)) {
     const auto given = symbols.find(std::string(var.name()));
@@ -150,7 +152,7 @@ Outcome Kernel::Run(const std::function<int32_t(KernelContext*, const uint64_t*)
   const int32_t status = entry(&context, slots.data());
   EXPECT_EQ(status != 0, context.fault.has_value());
   EXPECT_TRUE(status != 0 || context.storage.empty()) << "a temporary was not released";
-  Outcome outcome = {inputs_, context.fault};
+  Outcome outcome = {inputs_, context.fault, context.result};
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (function_.parameters()[i].Is<Var>()) continue;
     const auto* data = std::bit_cast<const std::byte*>(slots[i]);
@@ -218,6 +220,9 @@ testing::AssertionResult Same(const Outcome& got, const Outcome& expected, doubl
     return testing::AssertionFailure()
            << (got.fault ? "the kernel" : "the reference") << " faulted";
   }
+  if (got.result != expected.result) {
+    return testing::AssertionFailure() << "the result is " << got.result << ", not " << expected.result;
+  }
   for (size_t i = 0; i < expected.tensors.size(); ++i) {
     double scale = 0;
     for (const Value value : expected.tensors[i]) {
@@ -232,6 +237,34 @@ testing::AssertionResult Same(const Outcome& got, const Outcome& expected, doubl
     }
   }
   return testing::AssertionSuccess();
+}
+
+std::vector<double> Numbers(const Tensor& tensor) {
+  std::vector<double> numbers;
+  for (const Value value : tensor) numbers.push_back(value.AsDouble());
+  return numbers;
+}
+
+void Fill(Tensor& tensor, const std::vector<double>& numbers) {
+  for (size_t i = 0; i < tensor.size(); ++i) {
+    tensor[i] = Value::FromDouble(tensor[i].type, numbers[i % numbers.size()]);
+  }
+}
+
+std::vector<double> FirstTensorAfter(std::string_view script) {
+  Kernel kernel(script);
+  WideInt count = 0;
+  for (Value& element : kernel.input(0)) element = Value::FromInt(element.type, count++);
+  EXPECT_TRUE(kernel.AgreesEverywhere());
+  return Numbers(kernel.Interpret().tensors[0]);
+}
+
+void ExpectOutOfBounds(const Outcome& outcome, int line, int64_t index, int64_t extent) {
+  ASSERT_TRUE(outcome.fault);
+  EXPECT_EQ(outcome.fault->kind, static_cast<int64_t>(FaultKind::kOutOfBounds));
+  EXPECT_EQ(outcome.fault->statement, line);
+  EXPECT_EQ(outcome.fault->index, index);
+  EXPECT_EQ(outcome.fault->extent, extent);
 }
 
 }  // namespace kiln::test

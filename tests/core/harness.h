@@ -27,6 +27,8 @@ struct Outcome {
   // One for each parameter. A scalar is a tensor of one element.
   std::vector<Tensor> tensors;
   std::optional<Fault> fault;
+  // What the function returned, as a slot.
+  uint64_t result = 0;
 };
 
 // Every vector width. This machine need not have it: LLVM splits what is too wide.
@@ -39,6 +41,8 @@ class Kernel {
   // whose sums are exact in any order.
   explicit Kernel(std::string_view script, const std::map<std::string, int64_t>& symbols = {});
 
+  Module module() const { return module_; }
+  // Its public function, as an entry.
   Function function() const { return function_; }
   Tensor& input(size_t parameter) { return inputs_[parameter]; }
   // Passes the storage of `other` for `parameter`.
@@ -58,6 +62,7 @@ class Kernel {
   Outcome Run(const std::function<int32_t(KernelContext*, const uint64_t*)>& entry) const;
 
   Store store_;
+  Module module_;
   Function function_;
   std::vector<Tensor> inputs_;
   std::vector<uint64_t> symbols_;
@@ -66,5 +71,13 @@ class Kernel {
 
 // `tolerance` is relative to the largest finite magnitude in the expected tensor.
 testing::AssertionResult Same(const Outcome& got, const Outcome& expected, double tolerance = 0);
+
+std::vector<double> Numbers(const Tensor& tensor);
+// Repeats `numbers` as often as it takes.
+void Fill(Tensor& tensor, const std::vector<double>& numbers);
+// What the first parameter holds afterwards, having held 0, 1, 2 and so on. Every pass and target
+// must agree.
+std::vector<double> FirstTensorAfter(std::string_view script);
+void ExpectOutOfBounds(const Outcome& outcome, int line, int64_t index, int64_t extent);
 
 }  // namespace kiln::test

@@ -97,7 +97,7 @@ TEST_F(VerifierTest, RefusesBadTypesAndFields) {
 
 TEST_F(VerifierTest, KeepsInternalOperatorsFromInput) {
   const Stmt body = Loop(Put(Apply(Op::kCheckedIndex, {i_, i_, i_, i_, i_})));
-  EXPECT_THAT(Complaint(body), HasSubstr("internal"));
+  EXPECT_THAT(Complaint(body), HasSubstr("checked_index cannot be"));
   EXPECT_EQ(Complaint(body, Provenance::kPass), "");
 }
 

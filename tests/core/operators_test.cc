@@ -3,7 +3,10 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
+#include "core/ir/calls.h"
 #include "tests/core/harness.h"
 
 namespace kiln::test {
@@ -57,16 +60,20 @@ void ExpectWithin(Kernel& kernel, int ulps, std::string_view what,
   }
 }
 
+bool TakesFloats(const OperatorInfo& info) {
+  return info.signature.parameters()[0].takes == Takes::kFloat;
+}
+
 std::vector<PassOptions> ScalarAndVector() { return {{AllTargets()[0], false}, {HostTarget()}}; }
 
 TEST(Operators, AgreeOnEveryPairOfEdgeValues) {
   Store store;
   for (size_t index = 0; index < kOperatorCount; ++index) {
     const OperatorInfo& info = Operators()[index];
-    if (info.internal || info.signature.has_condition) continue;
+    if (info.presence != Presence::kNode || info.evaluate == nullptr) continue;
     for (const TypeInfo& type : ValueTypes()) {
-      const Nodes operands(info.signature.arity, MakeVar(store, "x", type.type));
-      const absl::StatusOr<Type> result = ResultType(static_cast<Op>(index), operands);
+      const Nodes operands(info.signature.parameters().size(), MakeVar(store, "x", type.type));
+      const absl::StatusOr<Type> result = ResultType({store, static_cast<Op>(index), operands});
       // All narrow floats reach the C library in the same way.
       const bool is_repeat =
           !info.libm.empty() && IsNarrowFloat(type.type) && type.type != Type::kFloat16;
@@ -81,10 +88,60 @@ TEST(Operators, AgreeOnEveryPairOfEdgeValues) {
         kernel.input(1)[i] = edges[i % edges.size()];
       }
       const bool is_approximate = info.llvm_intrinsic.empty() &&
-                                  info.signature.operands == OperatorSignature::kFloats &&
-                                  info.name != "div";
+                                  TakesFloats(info) && info.name != "div" && info.name != "nextafter";
       ExpectWithin(kernel, is_approximate ? 3 : 0, absl::StrCat(call, " in ", type.name),
                    ScalarAndVector());
+    }
+  }
+}
+
+// `value` of the constants x and y, in the interpreter. All other ways must agree with it.
+double Computed(std::string_view value, Type type, double x, double y = 0) {
+  Kernel kernel(Elementwise(type, Type::kFloat64,
+                            absl::StrReplaceAll(value, {{"(x", "(A0[i]"}, {", y", ", A1[i]"}}), 9));
+  Fill(kernel.input(0), {x});
+  Fill(kernel.input(1), {y});
+  EXPECT_TRUE(kernel.AgreesEverywhere(1e-6)) << value;
+  return kernel.Interpret().tensors[3][0].AsDouble();
+}
+
+TEST(Operators, NextafterStepsInItsOwnType) {
+  EXPECT_EQ(Computed("T.nextafter(x, y)", Type::kFloat16, 1, 2), 1 + 0x1p-10);
+  EXPECT_EQ(Computed("T.nextafter(x, y)", Type::kFloat32, 1, 0), std::nextafter(1.0F, 0.0F));
+  EXPECT_EQ(Computed("T.nextafter(x, y)", Type::kFloat64, 0, -1), std::nextafter(0.0, -1.0));
+  EXPECT_EQ(Computed("T.nextafter(x, y)", Type::kBFloat16, -2, 0), -2 + 0x1p-7);
+}
+
+TEST(Operators, LdexpTakesAnyExponent) {
+  EXPECT_EQ(Computed("T.ldexp(x, y)", Type::kFloat32, 3, -149), 0x3p-149);
+  EXPECT_EQ(Computed("T.ldexp(x, 20)", Type::kFloat16, 0x1p-24), 0x1p-4);
+  EXPECT_EQ(Computed("T.ldexp(x, T.Cast('int64', y))", Type::kFloat64, 1, 0x1p40), INFINITY);
+}
+
+TEST(Operators, DerivedOnesHaveTheirValues) {
+  EXPECT_EQ(Computed("T.ceildiv(x, y)", Type::kInt32, 7, -2), -3);
+  EXPECT_EQ(Computed("T.q_multiply_shift(x, y, 31, 0)", Type::kInt32, 5, 1 << 30), 3);
+  EXPECT_EQ(Computed("T.q_multiply_shift(x, y, 31, -1)", Type::kInt32, -5, 1 << 30), -1);
+  EXPECT_EQ(Computed("T.isinf(x)", Type::kFloat16, -INFINITY), 1);
+  EXPECT_EQ(Computed("T.isfinite(x)", Type::kFloat32, NAN), 0);
+  EXPECT_EQ(Computed("T.abs(x) * T.vscale()", Type::kInt8, -5), 5);
+}
+
+TEST(Operators, ExternalMathematicsAndIntrinsicsAreOperators) {
+  const auto of = [](std::string_view call) {
+    return Computed(absl::StrCat("T.", call, ", T.likely(x))"), Type::kFloat64, 0.5);
+  };
+  EXPECT_EQ(of("call_pure_extern('float64', 'erf'"), std::erf(0.5));
+  EXPECT_EQ(of("call_extern('float32', 'erff'"), static_cast<float>(std::erf(0.5)));
+  EXPECT_EQ(of("call_llvm_pure_intrin('float64', 'llvm.sqrt.f64'"), std::sqrt(0.5));
+}
+
+TEST(Operators, NoTwoShareAName) {
+  for (size_t index = 0; index < kOperatorCount; ++index) {
+    const OperatorInfo& info = Operators()[index];
+    for (const std::string_view name :
+         absl::StrSplit(absl::StrCat(info.name, " ", info.aliases), ' ', absl::SkipEmpty())) {
+      EXPECT_EQ(FindOperator(name), static_cast<Op>(index)) << name;
     }
   }
 }
@@ -126,8 +183,7 @@ TEST(Operators, VectorisedFunctionsAreWithinThreeUlps) {
   constexpr size_t kCount = 200'000;
   std::mt19937 random(5);
   for (const OperatorInfo& info : Operators()) {
-    if (info.expand == nullptr || info.signature.operands != OperatorSignature::kFloats ||
-        info.signature.arity != 1 || info.signature.result != OperatorSignature::kSame) {
+    if (info.expand == nullptr || !TakesFloats(info) || !info.signature.Admits(1) || info.signature.result() != OperatorSignature::kSame) {
       continue;
     }
     Kernel kernel(Elementwise(Type::kFloat32, Type::kFloat32,

@@ -5,6 +5,12 @@
 #include <ranges>
 #include <sstream>
 
+#include "absl/strings/str_cat.h"
+#include "core/formats/canonical.h"
+#include "core/formats/printer.h"
+#include "core/formats/source.h"
+#include "core/formats/wire.h"
+#include "core/ir/traversal.h"
 #include "tests/core/harness.h"
 
 namespace kiln::test {
@@ -19,13 +25,60 @@ auto Seeds(uint32_t count) {
   return std::views::iota(first, first + count);
 }
 
-TEST(RandomKernels, EveryPassAndTargetAgreesWithTheInterpreter) {
-  for (const uint32_t seed : Seeds(120)) {
-    const RandomKernel random = MakeRandomKernel(seed, 3000);
-    ASSERT_TRUE(Kernel(random.script, random.symbols).AgreesEverywhere(kTolerance))
-        << "seed " << seed << "\n"
-        << random.script;
+// Few names, so that most of them clash.
+Module Renamed(Module module) {
+  size_t count = 0;
+  return Rewrite(module, [&](Node node) {
+    const std::string name = absl::StrCat("name", count++ % 5);
+    const auto rename = [&](auto named) -> Node {
+      auto fields = named.fields();
+      fields.name = name;
+      return named.With(fields);
+    };
+    if (node.Is<Var>()) return rename(Var(node));
+    if (node.Is<Buffer>()) return rename(Buffer(node));
+    return node.Is<Block>() ? rename(Block(node)) : node;
+  });
+}
+
+// The compiler is given only the bytes that a digest hashes, so one digest means one result.
+testing::AssertionResult HasOneDigestInEveryForm(Module module) {
+  const std::string digest = Canonicalize(module).digest();
+  const std::pair<const char*, std::string> forms[] = {{"printed", PrintScript(module)},
+                                                       {"protobuf", WriteWire(module)},
+                                                       {"renamed", PrintScript(Renamed(module))}};
+  for (const auto& [form, source] : forms) {
+    Store store;
+    const ReadResult read = ReadSource(store, source);
+    if (read.module && Canonicalize(read.module).digest() == digest) continue;
+    return testing::AssertionFailure()
+           << "the " << form << " form "
+           << (read.module ? "differs" : absl::StrCat("fails on line ", read.diagnostics[0].line, ": ", read.diagnostics[0].message))
+           << "\n" << source;
   }
+  return testing::AssertionSuccess();
+}
+
+// Every kernel meets the interpreter, opt=1 and opt=2; some, every pass and vector width too.
+testing::AssertionResult Holds(const RandomKernel& random, uint32_t seed, double tolerance) {
+  const Kernel kernel(random.script, random.symbols);
+  const PassOptions options = {AllTargets()[seed % 3], true, static_cast<CheckedIndices>(seed / 3 % 3)};
+  const Outcome expected = kernel.Interpret();
+  testing::AssertionResult result = Same(kernel.RunCompiled(options), expected, tolerance);
+  if (result) result = Same(kernel.RunCompiled({HostTarget(), false}), expected, tolerance);
+  if (!result || seed % 8 == 0) {
+    if (testing::AssertionResult closer = kernel.AgreesEverywhere(tolerance); !closer) result = closer;
+  }
+  if (result) result = HasOneDigestInEveryForm(kernel.module());
+  return result << "\nseed " << seed << "\n" << random.script;
+}
+
+TEST(RandomKernels, ChainsOfStagesHaveOneResultAndOneDigest) {
+  for (const uint32_t seed : Seeds(150)) EXPECT_TRUE(Holds(MakeRandomKernel(seed, 3000), seed, kTolerance));
+}
+
+TEST(RandomKernels, ProgramsHaveOneResultAndOneDigest) {
+  for (const uint32_t seed : Seeds(250)) EXPECT_TRUE(Holds(MakeRandomProgram(seed), seed, 0));
 }
 
 // Sizes at which blocks, strips and threads come into play, and the interpreter is too slow.

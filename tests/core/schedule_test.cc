@@ -15,9 +15,15 @@ using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
+v1::CanonicalFunction Canonical(const std::string& script) {
+  v1::Source source;
+  source.set_text(script);
+  return DigestSource(source).functions(0);
+}
+
 std::string Shown(const std::string& script, std::string_view stage,
                   std::string_view target = "cpu:x86-64-v3") {
-  return *Show(DigestSource(script).functions(0), target, {}, stage);
+  return Show(Canonical(script), target, {}, {.stage = stage})->text();
 }
 
 // relu(A @ B + bias), through two temporaries.
@@ -137,7 +143,7 @@ TEST(Schedule, ALongSumIsSharedAmongThreads) {
 }
 
 TEST(Compiler, ConcurrentCompilesGiveTheSameBytes) {
-  const std::string ir = DigestSource(Dense(100, 90, 80)).functions(0).ir();
+  const std::string ir = Canonical(Dense(100, 90, 80)).ir();
   std::vector<std::string> objects(4);
   {
     std::vector<std::jthread> threads;
@@ -150,13 +156,13 @@ TEST(Compiler, ConcurrentCompilesGiveTheSameBytes) {
 }
 
 TEST(Compiler, RefusesAnUnknownCpuAndGpuThreads) {
-  const std::string ir = DigestSource(Dense(2, 2, 2)).functions(0).ir();
+  const std::string ir = Canonical(Dense(2, 2, 2)).ir();
   EXPECT_THAT(Compile(ir, "cpu:pentium9", {}).status().message(),
               HasSubstr("unknown CPU 'pentium9'"));
   const std::string bound = Script(
       "A: T.Buffer((4,))", "for i in T.thread_binding(4, thread='threadIdx.x'):\n  A[i] = 1.0");
   EXPECT_THAT(
-      Compile(DigestSource(bound).functions(0).ir(), "cpu:x86-64-v3", {}).status().message(),
+      Compile(Canonical(bound).ir(), "cpu:x86-64-v3", {})->refusals().at(0).message(),
       HasSubstr("threadIdx.x"));
 }
 

@@ -9,18 +9,6 @@
 namespace kiln::test {
 namespace {
 
-std::vector<double> Numbers(const Tensor& tensor) {
-  std::vector<double> numbers;
-  for (const Value value : tensor) numbers.push_back(value.AsDouble());
-  return numbers;
-}
-
-void Fill(Tensor& tensor, const std::vector<double>& numbers) {
-  for (size_t i = 0; i < tensor.size(); ++i) {
-    tensor[i] = Value::FromDouble(tensor[i].type, numbers[i % numbers.size()]);
-  }
-}
-
 constexpr char kMatmul[] = R"(for i, j, k in T.grid(n, n, m):
   with T.sblock("C"):
     vi, vj, vk = T.axis.remap("SSR", [i, j, k])
@@ -160,14 +148,6 @@ TEST(Semantics, AFlatSumOfTwentyThousandTermsIsOrdinary) {
   const Kernel kernel(
       Script("A: T.Buffer((64,)), B: T.Buffer((4,))", "for i in range(4):\n  B[i] = " + sum));
   EXPECT_TRUE(Same(kernel.RunCompiled({HostTarget()}), kernel.Interpret()));
-}
-
-void ExpectOutOfBounds(const Outcome& outcome, int line, int64_t index, int64_t extent) {
-  ASSERT_TRUE(outcome.fault);
-  EXPECT_EQ(outcome.fault->kind, static_cast<int64_t>(FaultKind::kOutOfBounds));
-  EXPECT_EQ(outcome.fault->statement, line);
-  EXPECT_EQ(outcome.fault->index, index);
-  EXPECT_EQ(outcome.fault->extent, extent);
 }
 
 TEST(Faults, AnIndexFromDataIsCheckedWhereverTheScheduleMovesIt) {

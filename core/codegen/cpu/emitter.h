@@ -40,6 +40,13 @@ class Emitter {
     NodeMap<llvm::MDNode*> tags;
   };
 
+  // Where a jump goes, and how many of `held_` outlive it.
+  struct Loop {
+    llvm::BasicBlock* next;
+    llvm::BasicBlock* done;
+    size_t held;
+  };
+
   // Starts a function that takes the KernelContext and then `parameters`, and returns a status.
   Emitter(Shared& shared, llvm::StringRef name, llvm::ArrayRef<llvm::Type*> parameters);
 
@@ -52,7 +59,12 @@ class Emitter {
   void EmitWhile(While loop);
   void EmitFor(For loop);
   void EmitCounting(For loop, llvm::Value* begin, llvm::Value* end);
+  void EmitLoopBody(Stmt body, llvm::BasicBlock* next, llvm::BasicBlock* done);
   void EmitParallel(For loop);
+  void EmitJump(Jump jump);
+  void EmitReturn(Return exit);
+  // Releases all but the first `kept` of `held_`, on this path.
+  void EmitReleases(size_t kept);
   llvm::BasicBlock* NewBlock(llvm::StringRef name);
   void Branch(
       llvm::Value* condition, absl::FunctionRef<void()> then_body,
@@ -96,11 +108,12 @@ class Emitter {
   llvm::Value* EmitScatteredLoad(Load load);
   void EmitStore(Assign assign);
   void EmitPrefetch(Load load);
+  llvm::Value* EmitAtomicAdd(Load element, Expr addend);
   // Also gives the offset of lane 0, unless the layout is scattered.
   LaneLayout LayoutOf(Expr index, llvm::Value*& base);
   Values LaneAddresses(Buffer buffer, Expr index);
   llvm::Type* ElementOf(Buffer buffer);
-  llvm::Value* Address(Buffer buffer, llvm::Value* offset);
+  llvm::Value* AddressOf(Buffer buffer, llvm::Value* offset);
   // With `count` 0, a scalar.
   llvm::Value* Read(Buffer buffer, llvm::Value* address, int64_t count);
   llvm::Value* Tag(Buffer buffer, llvm::Instruction* access);
@@ -113,6 +126,9 @@ class Emitter {
   llvm::Value* tensors_overlap_ = nullptr;
   llvm::Value* fault_ = nullptr;
   int64_t stack_bytes_ = 0;
+  // The storage that the open sequences must release, and the open loops.
+  Values held_;
+  std::vector<Loop> loops_;
 
   // The expressions of the statement in hand that are already computed, and their order.
   NodeMap<llvm::Value*> computed_;

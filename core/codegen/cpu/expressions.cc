@@ -11,9 +11,6 @@
 namespace kiln {
 namespace {
 
-// Deeper than this, a chain of binary operators is emitted by a loop.
-constexpr uint32_t kMaxRecursedSpine = 32;
-
 // Nodes in an arm that is emitted both with a mask and without.
 constexpr uint32_t kMaxRepeatedArm = 400;
 
@@ -96,6 +93,7 @@ llvm::Value* Emitter::EmitCall(Call call) {
   if (op == Op::kAnd) return EmitChoice(operands[0], operands[1], Like(call, 0));
   if (op == Op::kOr) return EmitChoice(operands[0], Like(call, 1), operands[1]);
   if (info.effect == Effect::kLazy) return EmitChoice(operands[0], operands[1], operands[2]);
+  if (op == Op::kAtomicAddElement) return EmitAtomicAdd(operands[0], operands[1]);
   if (llvm::Value* comparison = EmitLaneComparison(call)) return comparison;
 
   Values args;
@@ -119,7 +117,7 @@ bool Emitter::IsSpeculable(Expr expr) const {
   bool harmless = true;
   Walk(expr, [&](Node node) {
     if (computed_.contains(node) || (!node.has_load() && !node.may_fault())) return false;
-    harmless &= !node.Is<Load>() && !AsCall(node, Op::kCheckedIndex);
+    harmless &= !node.Is<Load>() && !node.has_effect() && !AsCall(node, Op::kCheckedIndex);
     return harmless;
   });
   return harmless;
@@ -283,7 +281,8 @@ llvm::Value* Emitter::EmitDivision(Call call, llvm::Value* a, llvm::Value* b) {
 llvm::Value* Emitter::EmitLibraryCall(Call call, const Values& args) {
   llvm::Type* type = TypeOf(call.type());
   const std::string name = std::string(Info(call.op()).libm) + (type->isFloatTy() ? "f" : "");
-  const llvm::SmallVector<llvm::Type*> types(args.size(), type);
+  llvm::SmallVector<llvm::Type*> types;
+  for (const Expr arg : call.args()) types.push_back(TypeOf(arg.type()));
   auto* callee = llvm::cast<llvm::Function>(
       shared_.module.getOrInsertFunction(name, llvm::FunctionType::get(type, types, false))
           .getCallee());

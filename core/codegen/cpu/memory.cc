@@ -50,7 +50,7 @@ llvm::Value* Emitter::EmitAllocation(Buffer buffer) {
   return bindings_[buffer] = storage;
 }
 
-llvm::Value* Emitter::Address(Buffer buffer, llvm::Value* offset) {
+llvm::Value* Emitter::AddressOf(Buffer buffer, llvm::Value* offset) {
   return ir_.CreateGEP(ElementOf(buffer), bindings_.at(buffer), offset);
 }
 
@@ -92,7 +92,7 @@ Emitter::Values Emitter::LaneAddresses(Buffer buffer, Expr index) {
                                                 : shared_.simplifier.SimplifyIndex(Substitute(
                                                       index, lane_, MakeInt(index.store(), lane))));
     addresses.push_back(
-        Address(buffer, IsVector(offset) ? ir_.CreateExtractElement(offset, lane) : offset));
+        AddressOf(buffer, IsVector(offset) ? ir_.CreateExtractElement(offset, lane) : offset));
   }
   return addresses;
 }
@@ -106,16 +106,16 @@ llvm::Value* Emitter::EmitLoad(Load load) {
   if (layout.form == LaneLayout::kUniform && is_masked) {
     // With no lane active, the address may be anywhere. The context is read instead, for nothing.
     llvm::Value* address =
-        ir_.CreateSelect(ir_.CreateOrReduce(mask_), Address(buffer, base), function_->getArg(0));
+        ir_.CreateSelect(ir_.CreateOrReduce(mask_), AddressOf(buffer, base), function_->getArg(0));
     value = ir_.CreateAlignedLoad(ElementOf(buffer), address, AlignmentOf(buffer));
   } else if (layout.form == LaneLayout::kUniform) {
-    value = Read(buffer, Address(buffer, base), 0);
+    value = Read(buffer, AddressOf(buffer, base), 0);
   } else if (layout.form == LaneLayout::kContiguous && is_masked) {
     llvm::Type* type = llvm::FixedVectorType::get(ElementOf(buffer), lanes_);
-    value = Tag(buffer, ir_.CreateMaskedLoad(type, Address(buffer, base), AlignmentOf(buffer),
+    value = Tag(buffer, ir_.CreateMaskedLoad(type, AddressOf(buffer, base), AlignmentOf(buffer),
                                              mask_, llvm::Constant::getNullValue(type)));
   } else if (layout.form == LaneLayout::kContiguous) {
-    value = Read(buffer, Address(buffer, base), lanes_);
+    value = Read(buffer, AddressOf(buffer, base), lanes_);
   } else if (layout.form == LaneLayout::kShuffled && !is_masked) {
     value = EmitShuffledLoad(buffer, layout, base);
   } else {
@@ -147,7 +147,7 @@ llvm::Value* Emitter::EmitShuffledLoad(Buffer buffer, const LaneLayout& layout, 
       picks.push_back(is_here ? static_cast<int>(distance - start) : llvm::PoisonMaskElem);
     }
     llvm::Value* window =
-        Read(buffer, Address(buffer, ir_.CreateAdd(base, ir_.getInt64(start))), width);
+        Read(buffer, AddressOf(buffer, ir_.CreateAdd(base, ir_.getInt64(start))), width);
     llvm::Value* picked = ir_.CreateShuffleVector(window, picks);
     result = result == nullptr ? picked : ir_.CreateShuffleVector(result, picked, blend);
   }
@@ -159,7 +159,7 @@ llvm::Value* Emitter::EmitScatteredLoad(Load load) {
   llvm::Type* type = llvm::FixedVectorType::get(ElementOf(buffer), lanes_);
   llvm::Value* result = llvm::Constant::getNullValue(type);
   if (mask_ != nullptr) {
-    llvm::Value* addresses = Address(buffer, Splat(Emit(load.indices()[0])));
+    llvm::Value* addresses = AddressOf(buffer, Splat(Emit(load.indices()[0])));
     return Tag(buffer, ir_.CreateMaskedGather(type, addresses, AlignmentOf(buffer), mask_, result));
   }
   uint64_t lane = 0;
@@ -171,13 +171,43 @@ llvm::Value* Emitter::EmitScatteredLoad(Load load) {
 
 void Emitter::EmitPrefetch(Load load) {
   llvm::Value* base = nullptr;
-  if (LayoutOf(load.indices()[0], base).form != LaneLayout::kContiguous) return;
-  for (int64_t lane = 0; lane < lanes_; lane += kCacheLine / Bytes(load.type())) {
-    llvm::Value* address = Address(load.buffer(), ir_.CreateAdd(base, ir_.getInt64(lane)));
+  const LaneLayout::Form form = LayoutOf(load.indices()[0], base).form;
+  if (form != LaneLayout::kContiguous && lane_) return;
+  for (int64_t lane = 0; lane < (lane_ ? lanes_ : 1); lane += kCacheLine / Bytes(load.type())) {
+    llvm::Value* address = AddressOf(load.buffer(), ir_.CreateAdd(base, ir_.getInt64(lane)));
     // For reading, into every level of the data cache.
     ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {address->getType()},
                         {address, ir_.getInt32(0), ir_.getInt32(3), ir_.getInt32(1)});
   }
+}
+
+// Relaxed, since a parallel loop's end orders everything else.
+llvm::Value* Emitter::EmitAtomicAdd(Load element, Expr addend) {
+  constexpr auto kOrder = llvm::AtomicOrdering::Monotonic;
+  const Type type = addend.type();
+  const llvm::Align alignment(Bytes(type));
+  llvm::Value* address = AddressOf(element.buffer(), Emit(element.indices()[0]));
+  llvm::Value* value = Emit(addend);
+  if (!IsNarrowFloat(type)) {
+    const auto add = IsFloat(type) ? llvm::AtomicRMWInst::FAdd : llvm::AtomicRMWInst::Add;
+    return ir_.CreateAtomicRMW(add, address, value, alignment, kOrder);
+  }
+  llvm::BasicBlock* before = ir_.GetInsertBlock();
+  llvm::BasicBlock* attempt = NewBlock("attempt");
+  llvm::BasicBlock* done = NewBlock("done");
+  ir_.CreateBr(attempt);
+  ir_.SetInsertPoint(attempt);
+  // The first attempt guesses 0, and a failure tells what is there.
+  llvm::PHINode* seen = ir_.CreatePHI(TypeOf(type), 2);
+  const Var old = MakeVar(element.store(), "old", type);
+  bindings_[old] = seen;
+  llvm::Value* exchange =
+      ir_.CreateAtomicCmpXchg(address, seen, Emit(old + addend), alignment, kOrder, kOrder);
+  seen->addIncoming(llvm::Constant::getNullValue(TypeOf(type)), before);
+  seen->addIncoming(ir_.CreateExtractValue(exchange, 0), ir_.GetInsertBlock());
+  ir_.CreateCondBr(ir_.CreateExtractValue(exchange, 1), done, attempt);
+  ir_.SetInsertPoint(done);
+  return seen;
 }
 
 void Emitter::EmitStore(Assign assign) {
@@ -190,12 +220,12 @@ void Emitter::EmitStore(Assign assign) {
   const auto write = [&](llvm::Value* what, llvm::Value* address) {
     Tag(buffer, ir_.CreateAlignedStore(what, address, AlignmentOf(buffer)));
   };
-  if (!lane_) return write(value, Address(buffer, Emit(index)));
+  if (!lane_) return write(value, AddressOf(buffer, Emit(index)));
 
   value = Splat(value);
   llvm::Value* base = nullptr;
   if (LayoutOf(index, base).form == LaneLayout::kContiguous) {
-    llvm::Value* address = Address(buffer, base);
+    llvm::Value* address = AddressOf(buffer, base);
     if (mask_ == nullptr) {
       write(value, address);
     } else if (IsInRegisters(buffer)) {
@@ -204,7 +234,7 @@ void Emitter::EmitStore(Assign assign) {
       Tag(buffer, ir_.CreateMaskedStore(value, address, AlignmentOf(buffer), mask_));
     }
   } else if (mask_ != nullptr) {
-    Tag(buffer, ir_.CreateMaskedScatter(value, Address(buffer, Splat(Emit(index))),
+    Tag(buffer, ir_.CreateMaskedScatter(value, AddressOf(buffer, Splat(Emit(index))),
                                         AlignmentOf(buffer), mask_));
   } else {
     uint64_t lane = 0;

@@ -74,14 +74,13 @@ Expr WithoutNarrowFloats(Call call, bool cpu_converts_float16) {
   Nodes args = call.fields().args;
   const bool is_narrow =
       IsNarrowFloat(call.type()) || (!args.empty() && IsNarrowFloat(args[0].type()));
-  if (!is_narrow || call.op() == Op::kReinterpret || Info(call.op()).signature.has_condition) {
-    return {};
-  }
+  const bool works_on_bits = call.op() == Op::kReinterpret || call.op() == Op::kNextafter;
+  if (!is_narrow || works_on_bits || Info(call.op()).effect == Effect::kLazy) return {};
   if (call.op() == Op::kCast) {
     return call.type() == args[0].type() ? args[0]
                                          : LowerCast(call.type(), args[0], cpu_converts_float16);
   }
-  for (Expr& arg : args) arg = Convert(Type::kFloat32, arg);
+  for (Expr& arg : args) arg = IsFloat(arg.type()) ? Convert(Type::kFloat32, arg) : arg;
   return Convert(call.type(), Apply(call.op(), args));
 }
 

@@ -9,6 +9,11 @@
 #include "core/passes/passes.h"
 
 namespace kiln {
+namespace {
+
+Type SlotType(Type type) { return IsFloat(type) ? Type::kFloat64 : Type::kInt64; }
+
+}  // namespace
 
 void Emitter::EmitKernel(Function function, const CpuTarget& target, bool fast_math,
                          llvm::Module& module) {
@@ -60,8 +65,7 @@ void Emitter::BindSlots(Function function) {
         shared_.tags[name] = metadata.createTBAAStructTagNode(any_parameter, any_parameter, 0);
         continue;
       }
-      const Var slot =
-          MakeVar(name.store(), "slot", IsFloat(name.type()) ? Type::kFloat64 : Type::kInt64);
+      const Var slot = MakeVar(name.store(), "slot", SlotType(name.type()));
       bindings_[slot] = next_slot(TypeOf(slot.type()));
       llvm::Value* value = Emit(Convert(name.type(), slot));
       bindings_[name] = value;
@@ -85,6 +89,10 @@ void Emitter::EmitStatement(Stmt statement) {
     EmitIf(statement);
   } else if (statement.Is<While>()) {
     EmitWhile(statement);
+  } else if (statement.Is<Jump>()) {
+    EmitJump(statement);
+  } else if (statement.Is<Return>()) {
+    EmitReturn(statement);
   } else if (const Let let = statement.As<Let>()) {
     llvm::Value* value = Emit(let.value());
     bindings_[let.var()] = value;
@@ -102,17 +110,40 @@ void Emitter::EmitStatement(Stmt statement) {
 }
 
 void Emitter::EmitSequence(Seq sequence) {
-  Values to_release;
+  const size_t outer = held_.size();
   for (const Stmt statement : sequence.statements()) {
     if (!statement.Is<Allocate>()) {
       EmitStatement(statement);
     } else if (llvm::Value* storage = EmitAllocation(Allocate(statement).buffer())) {
-      to_release.push_back(storage);
+      held_.push_back(storage);
     }
   }
-  for (llvm::Value* storage : llvm::reverse(to_release)) {
+  EmitReleases(outer);
+  held_.resize(outer);
+}
+
+void Emitter::EmitReleases(size_t kept) {
+  for (llvm::Value* storage : llvm::reverse(llvm::drop_begin(held_, kept))) {
     CallContext(offsetof(KernelContext, release), ir_.getVoidTy(), {storage});
   }
+}
+
+void Emitter::EmitJump(Jump jump) {
+  const Loop& loop = loops_.back();
+  EmitReleases(loop.held);
+  ir_.CreateBr(jump.jump_kind() == JumpKind::kBreak ? loop.done : loop.next);
+  ir_.SetInsertPoint(NewBlock("unreachable"));
+}
+
+void Emitter::EmitReturn(Return exit) {
+  if (const Expr value = exit.value()) {
+    ir_.CreateStore(
+        Emit(Convert(SlotType(value.type()), value)),
+        ir_.CreatePtrAdd(function_->getArg(0), ir_.getInt64(offsetof(KernelContext, result))));
+  }
+  EmitReleases(0);
+  ir_.CreateRet(ir_.getInt32(0));
+  ir_.SetInsertPoint(NewBlock("unreachable"));
 }
 
 llvm::BasicBlock* Emitter::NewBlock(llvm::StringRef name) {
@@ -158,9 +189,15 @@ void Emitter::EmitWhile(While loop) {
   ir_.SetInsertPoint(test);
   ir_.CreateCondBr(Emit(loop.condition()), body, done);
   ir_.SetInsertPoint(body);
-  EmitStatement(loop.body());
-  ir_.CreateBr(test);
+  EmitLoopBody(loop.body(), test, done);
   ir_.SetInsertPoint(done);
+}
+
+void Emitter::EmitLoopBody(Stmt body, llvm::BasicBlock* next, llvm::BasicBlock* done) {
+  loops_.push_back({next, done, held_.size()});
+  EmitStatement(body);
+  loops_.pop_back();
+  ir_.CreateBr(next);
 }
 
 void Emitter::EmitFor(For loop) {
@@ -185,7 +222,9 @@ void Emitter::EmitCounting(For loop, llvm::Value* begin, llvm::Value* end) {
   ir_.SetInsertPoint(body);
   llvm::PHINode* counter = ir_.CreatePHI(ir_.getInt64Ty(), 2, loop.var().name());
   bindings_[loop.var()] = counter;
-  EmitStatement(loop.body());
+  llvm::BasicBlock* latch = NewBlock("next");
+  EmitLoopBody(loop.body(), latch, done);
+  ir_.SetInsertPoint(latch);
   llvm::Value* next = ir_.CreateNSWAdd(counter, ir_.getInt64(1));
   counter->addIncoming(begin, before);
   counter->addIncoming(next, ir_.GetInsertBlock());
