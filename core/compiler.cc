@@ -104,6 +104,11 @@ uint64_t CountNodes(Node root) {
   return count;
 }
 
+// A pass may rebuild a function and leave it as it was.
+bool Differ(Function a, Function b) {
+  return a != b && (a.tree_size() != b.tree_size() || DumpFields(a) != DumpFields(b));
+}
+
 v1::PassReport& AddReport(std::string_view name, absl::Duration took, bool changed,
                           v1::Listing& listing) {
   v1::PassReport& report = *listing.add_passes();
@@ -118,8 +123,8 @@ absl::StatusOr<Function> LowerAndReport(Function entry, const PassOptions& passe
                                         std::string_view last, v1::Listing& listing) {
   Function previous = entry;
   return LowerForCpu(entry, passes, [&](const Pass& pass, Function result, absl::Duration took) {
-    const bool changed = std::exchange(previous, result) != result;
-    AddReport(pass.name, took, changed, listing).set_nodes(CountNodes(result));
+    AddReport(pass.name, took, Differ(previous, result), listing).set_nodes(CountNodes(result));
+    previous = result;
     return pass.name != last;
   });
 }
