@@ -2,6 +2,7 @@
 #include "client/cpp/client.h"
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -10,6 +11,8 @@
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_replace.h"
+#include "client/cpp/builder/builder.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "kiln/v1/service.pb.h"
@@ -90,7 +93,23 @@ TEST_F(ClientTest, DescribesWhatItCompiled) {
   EXPECT_EQ(opened.origin(), "memory");
   EXPECT_EQ(opened.key(), shift_.key());
   EXPECT_THAT(module_.Find("shfit").status().message(), HasSubstr("shift, spin, take"));
-  EXPECT_THAT(client_.Show({kScript}, {.kernel = "spin"}).value(), HasSubstr("while"));
+  EXPECT_THAT(client_.Show({kScript}, {.kernel = "spin"})->text, HasSubstr("while"));
+}
+
+TEST_F(ClientTest, RunsABuiltKernel) {
+  namespace kb = builder;
+  const kb::Function shift({"shift"}, [](kb::FunctionBuilder& f) {
+    const kb::Expr n = kb::Symbol("n", kb::kInt64);
+    const kb::Buffer x = f.Tensor({"x", {n}, kb::kInt32});
+    const kb::Expr by = f.Scalar("by", kb::kInt32);
+    const kb::Buffer y = f.Tensor({"y", {n}, kb::kInt32});
+    f.Serial(n, [&](const kb::LoopVar& i) { f.Store(y(i), x(i) + by); });
+  });
+  const Kernel built = client_.Compile(kb::Module({shift})).value().Find("shift").value();
+  EXPECT_EQ(built.key(), shift_.key());
+  std::vector<int32_t> x = {1, 2, 3}, y(3);
+  ASSERT_OK(built({ArrayView(x, {3}), 10, ArrayView(y, {3})}));
+  EXPECT_THAT(y, ElementsAre(11, 12, 13));
 }
 
 TEST_F(ClientTest, MistakesHaveDiagnostics) {
@@ -102,6 +121,60 @@ TEST_F(ClientTest, MistakesHaveDiagnostics) {
   EXPECT_EQ(DiagnosticsOf(status).front().line, 3);
   EXPECT_THAT(status.message(),
               AllOf(HasSubstr("f.py:3:9: error: "), HasSubstr("\n\tx[0] = oops\n\t       ^")));
+  EXPECT_THAT(status.message(), HasSubstr(" [" + DiagnosticsOf(status).front().code + "]\n"));
+}
+
+TEST_F(ClientTest, ConstantsArriveAsTheValuesGiven) {
+  const auto digest = [&](const std::string& head, std::map<std::string, Constant> constants) {
+    const std::string script = head + "\n@T.prim_func\ndef f():\n  T.func_attr({'value': V})\n";
+    return client_.Digest({.data = script, .constants = std::move(constants)}).value();
+  };
+  const std::pair<Constant, std::string> cases[] = {
+      {-3, "-3"},
+      {true, "True"},
+      {2.0, "2.0"},
+      {1e-300, "1e-300"},
+      {-HUGE_VAL, "-float('inf')"},
+      {"1 + 1", "'1 + 1'"},
+      {std::string("é'\\\n\0"
+                   "1",
+                   7),
+       R"("é'\\\n\x001")"},
+      {Constant::Tuple({4}), "(4,)"},
+      {Constant::List({Constant::Tuple({}), "a"}), "[(), 'a']"},
+      {Constant::Expression("2 * 64"), "128"},
+  };
+  for (const auto& [constant, written] : cases) {
+    EXPECT_EQ(digest("", {{"V", constant}}), digest("V = " + written, {})) << written;
+  }
+  EXPECT_THAT(client_.Digest({.data = kScript, .constants = {{"V", "\xff"}}}).status().message(),
+              HasSubstr("V is not UTF-8"));
+}
+
+TEST_F(ClientTest, ReturnsAScalar) {
+  const Source source{"@T.prim_func\ndef half(x: T.int64) -> T.int64:\n  return x // 2\n"};
+  const Kernel half = client_.Compile(source)->kernels().front();
+  EXPECT_EQ(half.result(), "int64");
+  ASSERT_OK(half.Enqueue({2}));
+  EXPECT_EQ(half.Evaluate({-7}).value(), Scalar(int64_t{-4}));
+  EXPECT_EQ(spin_.Evaluate({}).status().message(), "spin returns nothing");
+}
+
+TEST_F(ClientTest, FormatsComparesAndListsPasses) {
+  const Source binary{client_.Format({kScript}, Form::kProtobuf).value()};
+  EXPECT_FALSE(client_.Diff(binary, {client_.Format(binary).value()}).value());
+  const Source changed{absl::StrReplaceAll(kScript, {{"= 7", "= 8"}})};
+  const Difference difference = client_.Diff({kScript}, changed).value().value();
+  EXPECT_EQ(difference.b.line, 12);
+  EXPECT_THAT(difference.b.text, HasSubstr("8"));
+
+  std::vector<std::string> files;
+  for (const Diagnostic& one : DiagnosticsOf(client_.Diff({"(", "a"}, {"(", "b"}).status())) {
+    files.push_back(one.file);
+  }
+  EXPECT_THAT(files, ElementsAre("a", "b"));
+  EXPECT_EQ(client_.Show({kScript}, {.after = "simplify"})->passes.back().name, "simplify");
+  EXPECT_EQ(client_.Operators()->operators(0).name(), "add");
 }
 
 TEST_F(ClientTest, MovesArraysOfAnySize) {

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -68,6 +69,21 @@ def shared_daemon(private_environment):
 def client(shared_daemon):
     with shared_daemon.connect() as client:
         yield client
+
+
+@pytest.fixture
+def cli(shared_daemon, tmp_path, monkeypatch):
+    """Runs a command line in an empty directory, and checks its exit code."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, code=0):
+        result = run_kiln(*shlex.split(line), "--address", shared_daemon.address)
+        assert result.returncode == code, result.stderr
+        if "--json" in line:
+            return json.loads(result.stdout)
+        return result.stderr if code > 1 else result.stdout
+
+    return run
 
 
 @pytest.fixture

@@ -55,6 +55,12 @@ def wrong(y: T.Buffer((1,), "float32")):
 """
 
 
+def function(parameters, *lines, result=""):
+    """A function `f`, whose first line is line 3."""
+    arrow = f" -> T.{result}" if result else ""
+    return f"@T.prim_func\ndef f({parameters}){arrow}:\n" + indent("\n".join(lines), "    ") + "\n"
+
+
 def module(*functions):
     body = "\n".join(indent(function, "    ") for function in functions)
     return f'n = TypeVar("n")\nm = TypeVar("m")\n@I.ir_module\nclass Module:\n{body}'

@@ -15,24 +15,13 @@ from processes import alive, run_kiln, until
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
-@pytest.fixture
-def cli(shared_daemon, tmp_path, monkeypatch):
-    """Runs a command line in a directory of sample files, and checks its exit code."""
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def sample_files(cli):
     Path("basics.py").write_text(scripts.BASICS)
     Path("scale.py").write_text(scripts.module(scripts.SCALE))
     Path("wrong.py").write_text(scripts.MISTAKE)
     Path("cut.py.gz").write_bytes(gzip.compress(scripts.BASICS.encode())[:-4])
     np.save("x.npy", X)
-
-    def run(line, code=0):
-        result = run_kiln(*line.split(), "--address", shared_daemon.address)
-        assert result.returncode == code, result.stderr
-        if "--json" in line:
-            return json.loads(result.stdout)
-        return result.stderr if code else result.stdout
-
-    return run
 
 
 def test_compile_prints_the_handle_and_origins(cli, client):

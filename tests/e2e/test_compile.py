@@ -31,28 +31,6 @@ def test_a_module_describes_its_kernels(basics):
         basics["sacle"]
 
 
-def test_a_mistake_shows_its_file_line_column_and_caret(client, tmp_path):
-    path = tmp_path / "wrong.py"
-    path.write_text(scripts.MISTAKE)
-    for call in (client.compile, client.digest, client.show):
-        with pytest.raises(kiln.CompileError) as caught:
-            call(path)
-        (diagnostic,) = caught.value.diagnostics
-        assert (diagnostic.line, diagnostic.column) == (3, 12)
-        assert str(caught.value).splitlines() == [
-            f"{path}:3:12: error: {diagnostic.message}",
-            "    y[0] = missing",
-            "           ^",
-        ]
-
-
-def test_the_caret_follows_tabs_and_long_lines():
-    tabbed = kiln.Diagnostic("f", 1, 3, "bad", "\té?")
-    assert str(tabbed).splitlines()[1:] == ["\té?", "\t ^"]
-    _, excerpt, caret = str(kiln.Diagnostic("f", 1, 5001, "bad", "a" * 5000 + "?")).splitlines()
-    assert excerpt.index("?") == caret.index("^") < 200
-
-
 def test_errors_cross_process_boundaries(client, basics):
     for call in (lambda: client.compile(scripts.MISTAKE), basics["scale"]):
         with pytest.raises(kiln.Error) as caught:

@@ -208,6 +208,17 @@ TEST_F(ArgumentsTest, SizesPrintWithTheBracketsThatTheyNeed) {
   EXPECT_EQ(text("9 $0 1 sub sub 2 max"), "max(9 - (n - 1), 2)");
 }
 
+TEST_F(ArgumentsTest, ASymbolWithNoNameIsCalledAfterWhatDefinesIt) {
+  v1::TensorType& tensor = Tensor("p", {"4", "$1"});
+  *tensor.mutable_element_offset() = Size("$2");
+  signature_.add_symbols()->set_dtype("int8");
+  Symbol("");
+  EXPECT_EQ(SlotName(signature_, names_, 2), "p.elem_offset");
+  EXPECT_THAT(Error({1.0}), HasSubstr("with shape (4, p.shape[1])"));
+  symbols_["p.shape[1]"] = 3;
+  EXPECT_THAT(Infer({NewTensor()})->front().layout.shape, ElementsAre(4, 3));
+}
+
 TEST(SizeTest, DivisionsRoundAsNamedAndOverflowIsCaught) {
   const auto value = [](std::string_view size) { return EvaluateSize(Size(size), {}); };
   EXPECT_EQ(value("-7 2 floordiv"), -4);

@@ -124,6 +124,36 @@ TEST_F(ModulesTest, MistakesAreDiagnosticsAndBadRequestsAreErrors) {
   EXPECT_THAT(TryCompile(AddSource()).status().message(), HasSubstr("--max-source"));
 }
 
+TEST_F(ModulesTest, ConstantsAndTheDialectAreInASourcesAlias) {
+  v1::DigestRequest request;
+  v1::Source& source = *request.mutable_source();
+  source.set_text(absl::StrReplaceAll(AddSource(), {{"+ 1", "+ a1 * a"}}));
+  const auto digest = [&](const std::vector<std::pair<std::string, std::string>>& constants) {
+    *source.mutable_constants() = {constants.begin(), constants.end()};
+    return daemon_->modules().Digest(request)->digest();
+  };
+  const std::string first = digest({{"a", "12"}, {"a1", "3"}});
+  EXPECT_EQ(digest({{"a1", "3"}, {"a", "12"}}), first);
+  EXPECT_EQ(daemon_->Status().digests(), 1);
+  EXPECT_NE(digest({{"a", "13"}, {"a1", "2"}}), first);
+  source.set_dialect(v1::DIALECT_CLASSIC);
+  digest({{"a", "12"}, {"a1", "3"}});
+  EXPECT_EQ(daemon_->Status().digests(), 3);
+
+  source.set_dialect(static_cast<v1::Dialect>(9));
+  EXPECT_EQ(daemon_->modules().Digest(request).status().message(), "there is no dialect 9");
+}
+
+TEST_F(ModulesTest, ACachedRefusalCitesEachCallersOwnLine) {
+  const std::string bound =
+      absl::StrReplaceAll(AddSource(), {{"range(n)", "T.thread_binding(n, thread='blockIdx.x')"}});
+  EXPECT_EQ(TryCompile(bound)->diagnostics().at(0).line(), 6);
+  const v1::CompileResponse moved = *TryCompile("\n\n" + bound);
+  EXPECT_FALSE(moved.has_module());
+  EXPECT_EQ(moved.diagnostics().at(0).line(), 8);
+  EXPECT_EQ(daemon_->Status().compiles(), 1);
+}
+
 TEST_F(ModulesTest, ShowPrintsOneFunctionOrAll) {
   v1::ShowRequest request;
   request.set_handle(Compile(ModuleSource({1, 2})).handle());

@@ -303,5 +303,15 @@ TEST_F(SessionTest, RunTakesNumbersAndMakesTheOutputs) {
   EXPECT_THAT(run("").status().message(), HasSubstr("--max-sessions"));
 }
 
+TEST_F(SessionTest, RunTakesConstantsAndGivesWhatTheKernelReturns) {
+  auto request = Parse<v1::RunRequest>(R"(
+      source { text: "@T.prim_func\ndef f(x: T.int32) -> T.int32:\n  return x * N\n" }
+      arguments { key: "x" value { integer: -3 } })");
+  EXPECT_THAT(daemon_->Run(request, Never).status().message(),
+              testing::AllOf(HasSubstr("line 3, column 14: "), HasSubstr(" [undefined-name]")));
+  (*request.mutable_source()->mutable_constants())["N"] = "2 + 2";
+  EXPECT_EQ(daemon_->Run(request, Never)->returned().integer(), -12);
+}
+
 }  // namespace
 }  // namespace kiln::server
