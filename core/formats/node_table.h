@@ -1,5 +1,4 @@
-// Decodes a kiln.v1.NodeTable entry by entry, for the readers of complete
-// tables and of drafts.
+// Decodes a kiln.v1.NodeTable entry by entry, for the readers of complete tables and of drafts.
 #pragma once
 
 #include <cstdint>
@@ -15,16 +14,14 @@ namespace kiln {
 
 inline constexpr uint32_t kTableVersion = 1;
 
-// A TableNode whose kind is known, and whose fields are as many as that kind
-// has.
+// A TableNode whose kind is known, and whose fields are as many as that kind has.
 struct TableEntry {
   uint32_t number, line;
   Kind kind;
   std::string_view type_name;
   // Absent if no type has that name.
   std::optional<Type> type;
-  // An operator is left as its text. Children are not checked, and lie in
-  // `children`.
+  // An operator is left as its text. Children are not checked, and lie in `children`.
   std::vector<FieldValue> fields;
   Nodes children;
   // The number of each of `children`.
@@ -34,10 +31,8 @@ struct TableEntry {
   bool is_bare;
 };
 
-// Gives what `make` makes of the last entry. Safe on any bytes, which follow
-// the magic number.
-absl::StatusOr<Node>
-ReadNodeTable(std::string_view bytes,
-              absl::FunctionRef<absl::StatusOr<Node>(TableEntry &)> make);
+// Gives what `make` makes of the last entry. Safe on any bytes, which follow the magic number.
+absl::StatusOr<Node> ReadNodeTable(std::string_view bytes,
+                                   absl::FunctionRef<absl::StatusOr<Node>(TableEntry&)> make);
 
-} // namespace kiln
+}  // namespace kiln

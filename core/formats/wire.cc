@@ -17,16 +17,16 @@ namespace {
 
 constexpr std::string_view kMagic("\x89KILN\r\n\0", 8);
 
-// Whether any other node is shared is an accident of its making, so each use is
-// written anew. That goes for a call too, whose regions are not interned.
+// Whether any other node is shared is an accident of its making, so each use is written anew. That
+// goes for a call too, whose regions are not interned.
 bool IsWrittenOnce(Node node) {
   return node.Is<AnyParameter>() || node.Is<Function>() ||
          (node.Is<AnyExpr>() && !node.Contains(Kind::kInvoke));
 }
 
 class Writer {
-public:
-  explicit Writer(v1::NameTable *set_apart) : set_apart_(set_apart) {}
+ public:
+  explicit Writer(v1::NameTable* set_apart) : set_apart_(set_apart) {}
 
   std::string Write(Node root) {
     struct Frame {
@@ -43,15 +43,12 @@ public:
         const uint32_t number = Append(node, std::span(written).last(count));
         written.resize(written.size() - count);
         written.push_back(number);
-      } else if (const Node child = node.children()[frames.back().next_child++];
-                 !child) {
+      } else if (const Node child = node.children()[frames.back().next_child++]; !child) {
         written.push_back(0);
-      } else if (const auto found = Shared(child).find(child);
-                 found != Shared(child).end()) {
+      } else if (const auto found = Shared(child).find(child); found != Shared(child).end()) {
         written.push_back(found->second);
       } else {
-        if (child.Is<Function>())
-          locals_.emplace_back();
+        if (child.Is<Function>()) locals_.emplace_back();
         frames.push_back({child, 0});
       }
     }
@@ -61,22 +58,20 @@ public:
     return bytes;
   }
 
-private:
+ private:
   uint32_t Append(Node node, std::span<const uint32_t> children) {
-    const KindInfo &kind = Info(node.kind());
-    v1::TableNode &entry = *table_->add_nodes();
+    const KindInfo& kind = Info(node.kind());
+    v1::TableNode& entry = *table_->add_nodes();
     const uint32_t number = table_->nodes_size();
     entry.set_kind(StringNumber(kind.name));
-    if (node.type() != Type::kVoid)
-      entry.set_type(TypeNumber(node.type()));
+    if (node.type() != Type::kVoid) entry.set_type(TypeNumber(node.type()));
     for (size_t i = 0; i < kind.fields.size(); ++i) {
-      const FieldInfo &field = kind.fields[i];
+      const FieldInfo& field = kind.fields[i];
       if (field.is_operator) {
         entry.add_fields(StringNumber(Operators()[node.NumberOf(i)].name));
       } else if (field.form == FieldInfo::kNumber) {
         // Who else may call a function is no part of what it does.
-        const bool is_left_out =
-            set_apart_ != nullptr && field.name == "is_private";
+        const bool is_left_out = set_apart_ != nullptr && field.name == "is_private";
         entry.add_fields(is_left_out ? 0 : node.NumberOf(i));
       } else if (field.role == Role::kName && set_apart_ != nullptr) {
         (*set_apart_->mutable_names())[number] = node.TextOf(i);
@@ -85,10 +80,8 @@ private:
         entry.add_fields(StringNumber(node.TextOf(i)));
       } else {
         const size_t count = node.ChildrenOf(i).size();
-        if (field.form == FieldInfo::kList)
-          entry.add_fields(count);
-        for (const uint32_t child : children.first(count))
-          entry.add_fields(child);
+        if (field.form == FieldInfo::kList) entry.add_fields(count);
+        for (const uint32_t child : children.first(count)) entry.add_fields(child);
         children = children.subspan(count);
       }
     }
@@ -97,89 +90,70 @@ private:
     } else if (node.origin() != 0 && node.Is<AnyStmt>()) {
       (*set_apart_->mutable_lines())[number] = node.origin();
     }
-    if (IsWrittenOnce(node))
-      Shared(node)[node] = number;
-    if (node.Is<Function>())
-      locals_.pop_back();
+    if (IsWrittenOnce(node)) Shared(node)[node] = number;
+    if (node.Is<Function>()) locals_.pop_back();
     return number;
   }
 
-  NodeMap<uint32_t> &Shared(Node node) {
-    return node.Is<Function>() ? functions_ : locals_.back();
-  }
+  NodeMap<uint32_t>& Shared(Node node) { return node.Is<Function>() ? functions_ : locals_.back(); }
 
   uint32_t TypeNumber(Type type) {
-    uint32_t &number = types_[type];
-    if (number == 0)
-      number = StringNumber(Name(type));
+    uint32_t& number = types_[type];
+    if (number == 0) number = StringNumber(Name(type));
     return number;
   }
 
   uint32_t StringNumber(std::string_view text) {
-    if (text.empty())
-      return 0;
-    if (const auto found = strings_.find(text); found != strings_.end())
-      return found->second;
+    if (text.empty()) return 0;
+    if (const auto found = strings_.find(text); found != strings_.end()) return found->second;
     table_->add_strings(text);
     return strings_[*table_->strings().rbegin()] = table_->strings_size();
   }
 
-  v1::NameTable *const set_apart_;
+  v1::NameTable* const set_apart_;
   google::protobuf::Arena arena_;
-  v1::NodeTable *const table_ =
-      google::protobuf::Arena::Create<v1::NodeTable>(&arena_);
+  v1::NodeTable* const table_ = google::protobuf::Arena::Create<v1::NodeTable>(&arena_);
   NodeMap<uint32_t> functions_;
-  // For each function that is open. Whether two functions share a variable is
-  // an accident too.
+  // For each function that is open. Whether two functions share a variable is an accident too.
   std::vector<NodeMap<uint32_t>> locals_{1};
   absl::flat_hash_map<Type, uint32_t> types_;
   absl::flat_hash_map<std::string_view, uint32_t> strings_;
 };
 
 absl::Status RefuseUnknown(std::string_view what, std::string_view name) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("has the unknown ", what, " '", name, "'"));
+  return absl::InvalidArgumentError(absl::StrCat("has the unknown ", what, " '", name, "'"));
 }
 
-absl::StatusOr<Node> MakeNode(Store &store, TableEntry &entry,
-                              const v1::NameTable *set_apart) {
-  if (entry.like != 0 || entry.is_bare)
-    return absl::InvalidArgumentError("belongs in a draft");
-  if (!entry.type)
-    return RefuseUnknown("type", entry.type_name);
+absl::StatusOr<Node> MakeNode(Store& store, TableEntry& entry, const v1::NameTable* set_apart) {
+  if (entry.like != 0 || entry.is_bare) return absl::InvalidArgumentError("belongs in a draft");
+  if (!entry.type) return RefuseUnknown("type", entry.type_name);
   for (size_t i = 0; i < entry.fields.size(); ++i) {
-    const FieldInfo &field = Info(entry.kind).fields[i];
-    FieldValue &value = entry.fields[i];
+    const FieldInfo& field = Info(entry.kind).fields[i];
+    FieldValue& value = entry.fields[i];
     if (field.is_operator) {
       const std::optional<Op> op = FindOperator(value.text);
-      if (!op)
-        return RefuseUnknown("operator", value.text);
+      if (!op) return RefuseUnknown("operator", value.text);
       value.number = static_cast<uint64_t>(*op);
     } else if (field.role == Role::kName && set_apart != nullptr) {
       const auto name = set_apart->names().find(entry.number);
-      if (name != set_apart->names().end())
-        value.text = name->second;
+      if (name != set_apart->names().end()) value.text = name->second;
     }
   }
   return store.Make(entry.kind, *entry.type, entry.fields,
                     set_apart != nullptr ? entry.number : entry.line);
 }
 
-} // namespace
+}  // namespace
 
 bool IsWire(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
-std::string WriteWire(Node root, v1::NameTable *set_apart) {
-  return Writer(set_apart).Write(root);
+std::string WriteWire(Node root, v1::NameTable* set_apart) { return Writer(set_apart).Write(root); }
+
+absl::StatusOr<Node> ReadWire(Store& store, std::string_view bytes,
+                              const v1::NameTable* set_apart) {
+  if (!IsWire(bytes)) return absl::InvalidArgumentError("the protobuf magic number is missing");
+  return ReadNodeTable(bytes.substr(kMagic.size()),
+                       [&](TableEntry& entry) { return MakeNode(store, entry, set_apart); });
 }
 
-absl::StatusOr<Node> ReadWire(Store &store, std::string_view bytes,
-                              const v1::NameTable *set_apart) {
-  if (!IsWire(bytes))
-    return absl::InvalidArgumentError("the protobuf magic number is missing");
-  return ReadNodeTable(bytes.substr(kMagic.size()), [&](TableEntry &entry) {
-    return MakeNode(store, entry, set_apart);
-  });
-}
-
-} // namespace kiln
+}  // namespace kiln

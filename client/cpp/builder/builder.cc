@@ -3,6 +3,7 @@
 #include <ranges>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/cpp/builder/nodes.h"
 
@@ -39,11 +40,12 @@ NodeRef FunctionBuilder::Define(const FunctionSpec& spec,
 
 NodeRef FunctionBuilder::Suite(Body body) {
   NodeList outer = std::exchange(statements_, {});
+  // The user's code may throw.
+  const absl::Cleanup restore = [&] { statements_ = std::move(outer); };
   body();
-  nodes::Seq suite = {std::exchange(statements_, std::move(outer))};
   // An effect that something has used happens there instead.
-  std::erase_if(suite.statements, [](const NodeRef& step) { return step->is_cited(); });
-  return suite.Make();
+  std::erase_if(statements_, [](const NodeRef& step) { return step->is_cited(); });
+  return nodes::Seq{statements_}.Make();
 }
 
 Expr FunctionBuilder::Perform(const Expr& effect) {

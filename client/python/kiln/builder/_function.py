@@ -32,13 +32,13 @@ class Function(Effects):
         self,
         name: str,
         *,
-        returns: TypeLike = "",
+        returns: TypeLike | None = None,
         private: bool = False,
         attrs: Attributes | None = None,
     ) -> None:
         self.name = text(name)
         self._site = current_site()
-        self._returns = values.type_name(returns)
+        self._returns = "" if returns is None else values.type_name(returns)
         self._is_private = bool(private)
         self._annotations = values.annotation_nodes(attrs)
         self._parameters: list[Node] = []

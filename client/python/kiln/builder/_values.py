@@ -12,7 +12,7 @@ from kiln.builder._suites import BuildError, Suites
 from kiln.builder._table import Node
 
 type Value = Expr | int | float | np.number | np.bool
-type TypeLike = Type | str
+type TypeLike = Type | str | np.dtype
 type Operand = Value | Buffer | Region | TypeLike | Sequence[Operand] | Attributes
 type Attributes = Mapping[str, Operand]
 type Indices = Value | tuple[Value, ...]
@@ -223,7 +223,7 @@ def apply(operator: str, *operands: Operand, result: TypeLike = "") -> Expr:
 
 
 def type_name(dtype: object) -> str:
-    if not isinstance(dtype, Type | str):
+    if not isinstance(dtype, Type | str | np.dtype):
         raise TypeError(f"expected a type such as float32, or its name, not {dtype!r}")
     return str(dtype)
 
@@ -232,7 +232,7 @@ def value_node(value: object) -> Node:
     if isinstance(value, Expr):
         return value.node
     if isinstance(value, np.generic) and isinstance(value.item(), int | float):
-        return apply("Cast", value.item(), result=value.dtype.name).node
+        return apply("Cast", value.item(), result=value.dtype).node
     if isinstance(value, bool):
         return nodes.Constant(bits=value, dtype="bool")
     if isinstance(value, float):
@@ -261,7 +261,7 @@ def optional_node(value: object) -> Node | None:
 def operand_node(operand: object) -> Node:
     if isinstance(operand, Expr | Buffer | Region):
         return operand.node
-    if isinstance(operand, Type | str):
+    if isinstance(operand, Type | str | np.dtype):
         return nodes.String(value=str(operand))
     if isinstance(operand, Mapping):
         return nodes.Tuple(items=annotation_nodes(operand))
