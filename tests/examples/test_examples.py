@@ -21,3 +21,7 @@ def test_demo_compiles_once_and_matches_numpy():
 
 def test_matmul_compiles():
     assert "matmul" in run_with_daemon("kiln", "compile", ROOT / "examples/matmul.py")
+
+
+def test_einsum_builds_a_kernel_that_matches_numpy():
+    assert "matches NumPy" in run_with_daemon(sys.executable, ROOT / "examples/einsum.py")
