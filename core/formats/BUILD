@@ -77,6 +77,7 @@ cc_library(
     deps = [
         ":python",
         "//core/ir",
+        "//core/ir:error_codes",
         "//core/ir:verifier",
         "@deps//:protobuf",  # For its UTF-8 check.
     ],

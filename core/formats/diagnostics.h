@@ -1,29 +1,76 @@
-// Makes diagnostics that are safe to send: valid UTF-8, and short whatever the source holds.
+// Makes diagnostics that are safe to send: valid UTF-8, and few and short whatever the source
+// holds.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "core/formats/source.h"
 
 namespace kiln {
 
+inline constexpr size_t kMaxDiagnostics = 100;
+
 // A place in a script.
 struct Location {
-  // In bytes.
+  // In bytes. One that lies before the line stands for the line's first word.
   uint32_t offset = 0;
   uint32_t line = 1;
 };
 
+// Collects the mistakes in a script, one for each place.
+class Reporter {
+ public:
+  // What led to the text that is being read. Messages end with it.
+  struct Trail {
+    // "macro" or "constant".
+    std::string_view kind;
+    std::string_view name;
+    // Where it is used.
+    uint32_t line;
+    const Trail* outer;
+  };
+
+  explicit Reporter(std::string_view script) : script_(script) {}
+
+  // Whether a mistake there would be news.
+  bool Wants(Location location) const;
+  [[gnu::cold]] void Report(Location location, ErrorCode code, std::string_view message);
+
+  bool empty() const { return mistakes_.empty(); }
+  // Past a limit, or after too many mistakes. Reading should then end as soon as it can.
+  bool stopped() const { return stopped_; }
+  // In the order of the script.
+  std::vector<Diagnostic> Take() &&;
+
+  const Trail* trail = nullptr;
+
+ private:
+  struct Mistake {
+    Location location;
+    ErrorCode code;
+    std::string message;
+  };
+
+  std::string_view script_;
+  std::vector<Mistake> mistakes_;
+  absl::flat_hash_set<std::pair<uint32_t, uint32_t>> places_;
+  bool stopped_ = false;
+};
+
+// For the forms that have no lines.
+Diagnostic Diagnose(ErrorCode code, std::string_view message);
+
 // The longest start of `text` that is UTF-8.
 std::string_view ValidPrefix(std::string_view text);
-
 Location LocateOffset(std::string_view script, size_t offset);
-// The first character of the line that is not blank.
-Location LocateLine(std::string_view script, uint32_t line);
 
-Diagnostic Diagnose(std::string_view script, Location location, std::string_view message);
-// For the forms that have no lines.
-Diagnostic Diagnose(std::string_view message);
+// "1 index", "2 indices". The plural is by default the noun with an "s".
+std::string Counted(size_t count, std::string_view noun, std::string_view plural = {});
 
 }  // namespace kiln

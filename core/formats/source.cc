@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
+#include <variant>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/formats/diagnostics.h"
+#include "core/formats/draft.h"
 #include "core/formats/json/reader.h"
 #include "core/formats/normal_form.h"
 #include "core/formats/script/reader.h"
 #include "core/formats/wire.h"
+#include "core/ir/error_codes.h"
+#include "core/ir/traversal.h"
 #include "core/ir/verifier.h"
 
 namespace kiln {
@@ -19,65 +24,148 @@ namespace {
 // Locations and protobuf count in 32 bits. The daemon has a lower limit of its own.
 constexpr size_t kMaxSourceBytes = INT32_MAX;
 
-ReadResult Refuse(Diagnostic diagnostic) { return {.diagnostics = {std::move(diagnostic)}}; }
+// With the function that it is in, if any.
+using Finding = std::pair<Violation, Function>;
 
-// What every form must satisfy once it is read.
-std::optional<Violation> CheckModule(Module module) {
-  if (std::optional<Violation> violation = Verify(module, Provenance::kInput)) return violation;
-  bool has_entry = false;
-  for (const Function function : module.functions()) {
-    if (function.name().empty()) return Violation{function.origin(), "a function has no name"};
-    has_entry |= !function.is_private();
+// Of a verified function: whether a launch could call it.
+std::optional<Violation> CheckEntry(Function function) {
+  if (function.name().empty()) {
+    return Violation{function.origin(), ErrorCode::kMalformed, "a function has no name"};
   }
-  if (has_entry) return std::nullopt;
-  if (module.functions().empty()) return Violation{0, "the source has no @T.prim_func function"};
-  return Violation{module.functions()[0].origin(),
-                   "the source has no public function: each is private, or has no global_symbol"};
+  const auto is_vector = [](Node node) { return !node.Is<Buffer>() && node.type().is_vector(); };
+  if (function.is_private() ||
+      (!is_vector(function) && std::ranges::none_of(function.parameters(), is_vector))) {
+    return std::nullopt;
+  }
+  return Violation{function.origin(), ErrorCode::kBadEntry,
+                   absl::StrCat("'", function.name(),
+                                "' is public, so it cannot take or return a vector: use a buffer, "
+                                "or make it private")};
 }
 
-ReadResult FromScript(Store& store, std::string_view text) {
-  ReadResult result = script::ReadModule(store, text);
-  if (!result.module) return result;
-  if (const std::optional<Violation> violation = CheckModule(result.module)) {
-    return Refuse(Diagnose(text, LocateLine(text, violation->origin), violation->message));
+// The verifier finds a callee's mistake in each of its callers too.
+Finding Blame(Violation violation, Function function) {
+  std::vector<Function> innermost_first = Collect<Function>(function);
+  std::ranges::sort(innermost_first, {}, &Node::id);
+  innermost_first.pop_back();
+  for (const Function callee : innermost_first) {
+    if (const std::optional<Violation> own = Verify(callee, Provenance::kInput))
+      return {*own, callee};
   }
-  return {.module = ToNormalForm(result.module)};
+  return {std::move(violation), function};
 }
 
-// With no line to point at, the next best thing is the function's name.
-std::string NameCulprit(Module module, const Violation& violation) {
-  if (module.tree_size() > kMaxNodes) return violation.message;
+// What every form must satisfy once it is read. The verifier stops at its first violation, so after
+// one it is asked about each function.
+std::vector<Finding> CheckModule(Module module) {
+  const std::optional<Violation> first = Verify(module, Provenance::kInput);
+  if (module.tree_size() > kMaxNodes) return {{*first, {}}};
+  std::vector<Finding> findings;
   for (const Node function : module.functions()) {
-    if (!function.Is<Function>()) break;
-    if (const std::optional<Violation> own = Verify(function, Provenance::kInput)) {
-      return absl::StrCat("in function '", Function(function).name(), "': ", own->message);
+    if (!function.Is<Function>() || findings.size() == kMaxDiagnostics) break;
+    std::optional<Violation> own = first ? Verify(function, Provenance::kInput) : std::nullopt;
+    if (!own) own = CheckEntry(function);
+    if (!own) continue;
+    Finding finding = Blame(*std::move(own), function);
+    if (std::ranges::count(findings, finding.second, &Finding::second) == 0) {
+      findings.push_back(std::move(finding));
     }
   }
-  return violation.message;
+  if (first && findings.empty()) findings.emplace_back(*first, Function());
+  return findings;
+}
+
+using Normalized = std::variant<Module, Violation>;
+
+// Of a module in which CheckModule finds nothing.
+Normalized Normalize(Module module) {
+  const std::span<const Node> functions = module.functions();
+  if (functions.empty()) {
+    return Violation{0, ErrorCode::kNoEntry, "the source has no @T.prim_func function"};
+  }
+  if (std::ranges::all_of(functions, [](Function function) { return function.is_private(); })) {
+    return Violation{functions[0].origin(), ErrorCode::kNoEntry,
+                     "the source has no public function: each is private, or has no global_symbol"};
+  }
+  const absl::StatusOr<Module> normal = ToNormalForm(module);
+  if (normal.ok()) return *normal;
+  return Violation{0, ErrorCode::kLimit, std::string(normal.status().message())};
+}
+
+ReadResult FromScript(Store& store, std::string_view text, const ReadOptions& options) {
+  Reporter reporter(text);
+  const auto report = [&](const Violation& violation) {
+    reporter.Report({.line = violation.origin}, violation.code, violation.message);
+  };
+  if (const Module module = script::ReadModule(store, text, options, reporter)) {
+    for (const auto& [violation, function] : CheckModule(module)) report(violation);
+    if (reporter.empty()) {
+      const Normalized normal = Normalize(module);
+      if (std::holds_alternative<Module>(normal)) return {.module = std::get<Module>(normal)};
+      report(std::get<Violation>(normal));
+    }
+  }
+  return {.diagnostics = std::move(reporter).Take()};
+}
+
+// A draft's lines are those of the program that built it. The other forms have none.
+ReadResult FromNodes(const std::variant<Node, Violation>& read, bool has_lines) {
+  ReadResult refusal;
+  const auto report = [&](const Violation& violation, Function function = {}) {
+    const std::string where = function ? absl::StrCat("in function '", function.name(), "': ") : "";
+    refusal.diagnostics.push_back(Diagnose(violation.code, where + violation.message));
+    if (has_lines) refusal.diagnostics.back().line = violation.origin;
+  };
+  if (std::holds_alternative<Violation>(read)) {
+    report(std::get<Violation>(read));
+    return refusal;
+  }
+  const Node root = std::get<Node>(read);
+  const Module module =
+      root.Is<Module>() ? Module(root) : Module::Make(root.store(), {.functions = {root}});
+  for (const auto& [violation, function] : CheckModule(module)) report(violation, function);
+  if (refusal.diagnostics.empty()) {
+    const Normalized normal = Normalize(module);
+    if (std::holds_alternative<Module>(normal)) return {.module = std::get<Module>(normal)};
+    report(std::get<Violation>(normal));
+  }
+  return refusal;
 }
 
 ReadResult FromTable(const absl::StatusOr<Node>& root) {
-  if (!root.ok()) return Refuse(Diagnose(root.status().message()));
-  const Module module =
-      root->Is<Module>() ? Module(*root) : Module::Make(root->store(), {.functions = {*root}});
-  if (const std::optional<Violation> violation = CheckModule(module)) {
-    return Refuse(Diagnose(NameCulprit(module, *violation)));
-  }
-  return {.module = ToNormalForm(module)};
+  if (root.ok()) return FromNodes(*root, /*has_lines=*/false);
+  ErrorCode code = ErrorCode::kMalformed;
+  if (absl::IsUnimplemented(root.status())) code = ErrorCode::kUnsupported;
+  if (absl::IsResourceExhausted(root.status())) code = ErrorCode::kLimit;
+  return {.diagnostics = {Diagnose(code, root.status().message())}};
 }
 
 }  // namespace
 
-ReadResult ReadSource(Store& store, std::string_view source) {
+ReadResult ReadSource(Store& store, std::string_view source, const ReadOptions& options) {
   if (source.size() > kMaxSourceBytes) {
-    return Refuse(Diagnose("the source exceeds the limit of 2 GiB"));
+    return {.diagnostics = {Diagnose(ErrorCode::kLimit, "the source exceeds the limit of 2 GiB")}};
   }
+  if (IsDraft(source)) return FromNodes(ReadDraft(store, source), /*has_lines=*/true);
   if (IsWire(source)) return FromTable(ReadWire(store, source));
   const std::string_view text = absl::StripPrefix(source, "\uFEFF");
   if (absl::StripLeadingAsciiWhitespace(text).starts_with('{')) {
     return FromTable(json::ReadModule(store, text));
   }
-  return FromScript(store, text);
+  return FromScript(store, text, options);
+}
+
+Diagnostic DiagnoseLine(std::string_view source, uint32_t line, ErrorCode code,
+                        std::string_view message) {
+  // JSON has no lines, and those of the binary forms are of some other file.
+  if (line == 0 || IsDraft(source) || IsWire(source)) {
+    Diagnostic diagnostic = Diagnose(code, message);
+    diagnostic.line = line;
+    return diagnostic;
+  }
+  Reporter reporter(absl::StripPrefix(source, "\uFEFF"));
+  reporter.Report({.line = line}, code, message);
+  return std::move(reporter).Take()[0];
 }
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include "core/formats/python.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
+#include "core/ir/traversal.h"
 
 namespace kiln {
 namespace {
@@ -33,6 +34,40 @@ Term ComparedWith(Term term, Term other) {
   return adapts ? Term{Convert(type, term.node)} : term;
 }
 
+// A constant, plus multiples of other expressions. It wraps, as they do.
+struct Sum {
+  void Add(Expr expr, uint64_t factor) {
+    const Call call = expr.As<Call>();
+    if (expr.Is<Constant>()) {
+      constant += factor * Constant(expr).bits();
+    } else if (AsCall(call, Op::kAdd) || AsCall(call, Op::kSub)) {
+      Add(call.args()[0], factor);
+      Add(call.args()[1], call.op() == Op::kAdd ? factor : -factor);
+    } else if (AsCall(call, Op::kMul) && call.args()[1].Is<Constant>()) {
+      Add(call.args()[0], factor * Constant(call.args()[1]).bits());
+    } else if (AsCall(call, Op::kMul) && call.args()[0].Is<Constant>()) {
+      Add(call.args()[1], factor * Constant(call.args()[0]).bits());
+    } else if ((terms[expr] += factor) == 0) {
+      terms.erase(expr);
+    }
+  }
+
+  uint64_t constant = 0;
+  NodeMap<uint64_t> terms;
+};
+
+// A slice such as `i * 4 + 1:i * 4 + 5` must show its length to be a vector.
+Expr Difference(Expr start, Expr stop) {
+  constexpr uint32_t kMaxSize = 256;
+  if (start.tree_size() > kMaxSize || stop.tree_size() > kMaxSize || stop.has_effect()) {
+    return stop - start;
+  }
+  Sum sum;
+  sum.Add(stop, 1);
+  sum.Add(start, -1);
+  return sum.terms.empty() ? MakeNumber(stop.store(), sum.constant, stop.type()) : stop - start;
+}
+
 // TVM prints a range as `start:start + extent`, which this undoes.
 absl::StatusOr<Expr> ExtentBetween(Expr start, Expr stop) {
   if (ConstantInt(start) == 0) return stop;
@@ -41,7 +76,7 @@ absl::StatusOr<Expr> ExtentBetween(Expr start, Expr stop) {
     if (sum.args()[0] == start) return sum.args()[1];
     if (sum.args()[1] == start) return sum.args()[0];
   }
-  if (!start.Is<Constant>() || !stop.Is<Constant>()) return stop - start;
+  if (!start.Is<Constant>() || !stop.Is<Constant>()) return Difference(start, stop);
   const WideInt extent = ValueOf(stop).AsInt() - ValueOf(start).AsInt();
   if (python::Fits(extent, stop.type())) return MakeNumber(stop.store(), extent, stop.type());
   if (extent > 0) return Refuse("the length of this range does not fit ", Name(stop.type()));

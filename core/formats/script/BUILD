@@ -13,6 +13,9 @@ cc_library(
         "//core/formats:diagnostics",
         "//core/formats:python",
         "//core/formats:spellings",
+        "//core/formats:terms",
         "//core/ir",
+        "//core/ir:error_codes",
+        "//core/ir:verifier",
     ],
 )

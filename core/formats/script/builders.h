@@ -1,4 +1,4 @@
-// Everything that a script may name without defining it: T.*, I.*, range.
+// The functions of the language that the table of operators does not generate.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 namespace kiln::script {
 
 // The elaborated arguments of one call. It refers to `operands`, in which the named ones come last
-// and are `at` their kKeyword.
+// and are `at` their kKeyword. A method's object is the first.
 class Arguments {
  public:
   Arguments(Context& context, const Syntax& call, std::span<const Operand> operands,
@@ -20,9 +20,11 @@ class Arguments {
   const Syntax& call() const { return call_; }
   // The last part of the callee's name.
   std::string_view name() const { return call_[0].text; }
+  std::span<const Operand> positional() const { return operands_.first(positional_); }
+  std::span<const Operand> named() const { return operands_.subspan(positional_); }
 
   // Matches them to parameters as Python does. The first `required` must be given; another that is
-  // not given is None.
+  // not given is None, and `at` the call. `ty=` is the fork's word for `dtype=`.
   template <size_t kCount>
   std::array<Operand, kCount> Bind(const std::string_view (&parameters)[kCount],
                                    size_t required) const {
@@ -30,37 +32,45 @@ class Arguments {
     Bind(parameters, required, bound);
     return bound;
   }
+  void Bind(std::span<const std::string_view> parameters, size_t required,
+            std::span<Operand> bound) const;
   // For a builder that takes any number, and none by name.
   std::span<const Operand> Variadic() const;
 
  private:
-  void Bind(std::span<const std::string_view> parameters, size_t required,
-            std::span<Operand> bound) const;
-
   Context& context_;
   const Syntax& call_;
   std::span<const Operand> operands_;
   size_t positional_;
 };
 
-// A function of the language. It gives a value, adds to the Context's function or block, or says
-// what the statement around it is to make.
+// It gives a value, adds to the current suite, block or function, or says what the statement around
+// it is to make.
 struct Builder {
-  enum Place : uint8_t { kAnywhere, kInFunction, kInBlock };
+  enum Needs : uint8_t { kNothing, kSuite, kBlock };
 
   Namespace space;
   std::string_view name;
   Meaning (*build)(Context& context, const Arguments& arguments);
-  Place place = kAnywhere;
+  Needs needs = kNothing;
+  // Between spaces.
+  std::string_view aliases;
 };
 
-// The builders of statements and of their parts, in statement_builders.cc.
+// Each is in the file of its name.
+std::span<const Builder> PythonBuilders();
+std::span<const Builder> ValueBuilders();
+std::span<const Builder> BufferBuilders();
+std::span<const Builder> MethodBuilders();
 std::span<const Builder> StatementBuilders();
 
-// Null if there is none. Types and the operators of operators.def are members of T.
-const Meaning* FindMember(Namespace space, std::string_view name);
-
-// Calls a builder, a type or a decorator.
-Meaning Invoke(Context& context, const Operand& callee, const Arguments& arguments);
+// Of value_builders.cc: T.float32(x), T.int32() and T.handle("float32").
+Meaning CallType(Context& context, Type type, const Arguments& arguments);
+// Of python_builders.cc: Python's float().
+Meaning ToFloat(Context& context, const Operand& operand);
+// Of statement_builders.cc: T.LetStmt, and the classic T.let.
+Meaning CallLet(Context& context, const Arguments& arguments);
+// Of buffer_builders.cc: a buffer of that type, for a parameter or a declaration.
+Buffer NameBuffer(Context& context, const BufferType& type, std::string_view name, uint32_t line);
 
 }  // namespace kiln::script

@@ -1,42 +1,34 @@
 #include "core/formats/script/coercions.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "core/formats/python.h"
+#include "core/formats/spellings.h"
 #include "core/ir/builder.h"
+#include "core/ir/calls.h"
 
 namespace kiln::script {
 namespace {
 
-// TVM prints a range as `start:start + extent`, which this undoes.
-Expr ExtentBetween(Context& context, const Syntax& at, Expr start, Expr stop) {
-  if (ConstantInt(start) == 0) return stop;
-  if (start == stop) return Like(start, 0);
-  if (const Call sum = AsCall(stop, Op::kAdd)) {
-    if (sum.args()[0] == start) return sum.args()[1];
-    if (sum.args()[1] == start) return sum.args()[0];
-  }
-  if (!start.Is<Constant>() || !stop.Is<Constant>()) return stop - start;
-  const WideInt extent = ValueOf(stop).AsInt() - ValueOf(start).AsInt();
-  if (python::Fits(extent, stop.type())) {
-    return MakeConstant(context.store, Value::FromInt(stop.type(), extent));
-  }
-  if (extent > 0) context.Fail(at, "the length of this range does not fit ", Name(stop.type()));
-  return Like(stop, 0);
+Expr StandIn(Context& context, Type type = Type::kInt32) {
+  if (!type.is_pointer()) return MakeInt(context.store, 0, type);
+  return MakeVar(context.store, "", type);
 }
 
 // Null for what an annotation cannot hold, and Kiln has no use for.
 Node ToDatum(Context& context, const Operand& operand) {
-  context.Spend(*operand.at, 1);
-  if (operand.Is<None>() || operand.NodeOf<Buffer>()) return {};
+  if (!context.Spend(*operand.at, 1) || operand.Is<None>() || operand.NodeOf<Buffer>()) return {};
+  if (operand.Is<Type>()) return String::Make(context.store, {.value = Name(*operand.As<Type>())});
   if (operand.Is<std::string_view>()) {
     return String::Make(context.store, {.value = ToString(context, operand)});
   }
-  // Python's float, which TVM keeps as it is.
-  if (operand.Is<double>()) return ToExpr(context, operand, Type::kFloat64);
-  const List* list = operand.As<List>();
-  if (list == nullptr || context.failed()) return ToExpr(context, operand);
-  if (list->is_dict) return Tuple::Make(context.store, {.items = ToAnnotations(context, operand)});
+  // A bare float keeps its 64 bits, as in TVM.
+  if (!operand.Is<List>()) return ToTerm(context, operand).node;
+  if (operand.IsDict())
+    return Tuple::Make(context.store, {.items = ToAnnotations(context, operand)});
   Nodes items;
-  for (const Operand& item : list->items()) {
+  for (const Operand& item : ItemsOf(operand)) {
     if (const Node datum = ToDatum(context, item)) items.push_back(datum);
   }
   return Tuple::Make(context.store, {.items = std::move(items)});
@@ -44,40 +36,99 @@ Node ToDatum(Context& context, const Operand& operand) {
 
 }  // namespace
 
-Expr ToExpr(Context& context, const Operand& operand) {
-  if (const Expr expr = operand.NodeOf<AnyExpr>()) return expr;
-  if (const WideInt* number = operand.As<WideInt>()) {
-    const Type type = python::LiteralType(*number);
-    if (!python::Fits(*number, type)) context.Fail(*operand.at, "the integer does not fit 64 bits");
-    return MakeConstant(context.store, Value::FromInt(type, *number));
+Term ToTerm(Context& context, const Operand& operand) {
+  if (const Expr expr = operand.NodeOf<AnyExpr>(); expr && expr.type() != Type::kVoid) {
+    if (!expr.type().is_pointer()) return {expr};
+    const auto handle = context.place.function->handles.find(expr);
+    const bool is_matched = handle != context.place.function->handles.end() && handle->second;
+    return {is_matched ? MakeStorage(handle->second) : expr};
   }
-  if (operand.Is<double>()) return ToExpr(context, operand, Type::kFloat32);
-  if (const bool* truth = operand.As<bool>()) return MakeBool(context.store, *truth);
+  if (const WideInt* number = operand.As<WideInt>()) {
+    if (!python::Fits(*number, python::LiteralType(*number))) {
+      context.Fail(*operand.at, kBadLiteral, "the integer does not fit 64 bits");
+    }
+    return Term::BareInteger(context.store, *number);
+  }
+  if (const double* number = operand.As<double>()) return Term::BareFloat(context.store, *number);
+  if (const bool* truth = operand.As<bool>()) return {MakeBool(context.store, *truth), true};
+  if (const Load vector = AsLoad(operand)) return {vector};
+  if (operand.NodeOf<Region>()) {
+    context.Fail(*operand.at, kTypeMismatch,
+                 "a region is a value only if its last index alone is a slice, of a constant "
+                 "length from 1 to ",
+                 kMaxLanes);
+  }
   context.FailExpecting("a number", operand);
-  return MakeInt(context.store, 0, Type::kInt32);
+  return {StandIn(context)};
 }
 
+Expr ToExpr(Context& context, const Operand& operand) { return ToTerm(context, operand).Alone(); }
+
 Expr ToExpr(Context& context, const Operand& operand, Type type) {
-  if (const double* number = operand.As<double>()) {
-    return MakeConstant(context.store, Value::FromDouble(type, *number));
+  if (const WideInt* number = operand.As<WideInt>(); number != nullptr && IsFloat(type.element())) {
+    return MakeNumber(context.store, *number, type);
   }
-  if (const WideInt* number = operand.As<WideInt>(); number != nullptr && IsFloat(type)) {
-    return MakeConstant(context.store, Value::FromInt(type, *number));
-  }
-  return Convert(type, ToExpr(context, operand));
+  const absl::StatusOr<Expr> converted = BuildConversion(type, ToTerm(context, operand).node);
+  if (converted.ok()) return *converted;
+  context.Fail(*operand.at, kTypeMismatch, converted.status().message());
+  return StandIn(context, type);
 }
 
 Expr ToInteger(Context& context, const Operand& operand, std::string_view what) {
   const Expr expr = ToExpr(context, operand);
   if (IsInteger(expr.type())) return expr;
-  context.Fail(*operand.at, what, " must be an integer, not ", Name(expr.type()));
-  return MakeInt(context.store, 0, Type::kInt32);
+  context.Fail(*operand.at, kIndexType, what, " must be an integer, not ", Name(expr.type()));
+  return StandIn(context);
 }
 
 Expr ToCondition(Context& context, const Operand& operand) {
-  const Expr expr = ToExpr(context, operand);
-  if (expr.Is<Constant>()) return Convert(Type::kBool, expr);
-  return expr.type() == Type::kBool ? expr : Ne(expr, 0);
+  const Expr expr = ToTerm(context, operand).node;
+  if (IsScalar(expr.type())) return AsCondition(expr);
+  context.Fail(*operand.at, kTypeMismatch, "a condition must be one bool, not ", Name(expr.type()));
+  return StandIn(context, Type::kBool);
+}
+
+Expr ToPointer(Context& context, const Operand& operand) {
+  if (const Buffer buffer = operand.NodeOf<Buffer>()) return MakeStorage(buffer);
+  const Expr expr = operand.NodeOf<AnyExpr>();
+  if (expr && expr.type().is_pointer()) return ToExpr(context, operand);
+  context.FailExpecting("a pointer, such as A.data", operand);
+  return StandIn(context, kHandleType);
+}
+
+Load AsLoad(const Operand& operand) {
+  const Region region = operand.NodeOf<Region>();
+  if (!region || region.ranges().empty()) return operand.NodeOf<Load>();
+  Nodes indices;
+  int64_t lanes = 1;
+  for (const Range range : region.ranges()) {
+    if (std::exchange(lanes, ConstantInt(range.extent()).value_or(0)) != 1) return {};
+    indices.push_back(range.begin());
+  }
+  if (lanes < 1 || lanes > kMaxLanes / region.buffer().type().lanes()) return {};
+  Expr& last = indices.back();
+  last = *BuildCall(last.store(), Op::kRamp, {last, Like(last, 1), MakeInt(last.store(), lanes)});
+  return MakeLoad(region.buffer(), std::move(indices));
+}
+
+Operand Folded(Context& context, const Operand& operand) {
+  const Expr expr = operand.NodeOf<AnyExpr>();
+  if (!expr || expr.has_load() || expr.Contains(Kind::kVar)) return operand;
+  const Expr folded = context.Spend(*operand.at, expr.tree_size()) ? FoldToConstant(expr) : Expr();
+  if (!folded) return operand;
+  const Value value = ValueOf(folded);
+  if (IsFloat(value.type)) return {value.AsDouble(), operand.at};
+  return {value.type == Type::kBool ? Meaning(value.bits != 0) : value.AsInt(), operand.at};
+}
+
+int64_t ToCount(Context& context, const Operand& operand) {
+  const Operand folded = Folded(context, operand);
+  if (const WideInt* number = folded.As<WideInt>()) {
+    return static_cast<int64_t>(std::clamp<WideInt>(*number, -INT64_MAX, INT64_MAX));
+  }
+  context.FailExpecting("a constant integer", operand,
+                        folded.NodeOf<AnyExpr>() ? kNotConstant : kTypeMismatch);
+  return 0;
 }
 
 bool ToBool(Context& context, const Operand& operand) {
@@ -90,32 +141,50 @@ std::string_view ToString(Context& context, const Operand& operand) {
   const auto* text = operand.As<std::string_view>();
   if (text == nullptr) context.FailExpecting("a string", operand);
   // A long constant is hashed and copied at each of its uses.
-  context.Spend(*operand.at, text == nullptr ? 0 : text->size() / 32);
-  return context.failed() ? "" : *text;
+  return text != nullptr && context.Spend(*operand.at, text->size() / 32) ? *text : "";
+}
+
+std::optional<Type> FindType(std::string_view name) {
+  if (const std::optional<Type> type = ParseType(name)) return type;
+  for (const TypeInfo& info : kTypes) {
+    // "bf16" for "bfloat16", "u8" for "uint8".
+    const size_t width = info.name.find_first_of("123456789");
+    if (width == std::string_view::npos) continue;
+    const std::string_view word = info.name.substr(0, width), bits = info.name.substr(width);
+    const std::string_view initials = word.substr(0, word == "bfloat" ? 2 : 1);
+    if ((name == word && bits == "32") ||
+        (name.starts_with(initials) && name.substr(initials.size()) == bits)) {
+      return info.type;
+    }
+  }
+  return std::nullopt;
 }
 
 Type ToType(Context& context, const Operand& operand) {
   if (const Type* type = operand.As<Type>()) return *type;
-  if (const auto* name = operand.As<std::string_view>()) {
-    if (const std::optional<Type> type = ParseType(*name)) return *type;
-    context.Fail(*operand.at, WhyNotAType(*name));
+  if (operand.Is<std::string_view>()) {
+    const std::string_view name = ToString(context, operand);
+    if (const std::optional<Type> type = FindType(name)) return *type;
+    if (context.Wants(*operand.at)) context.Fail(*operand.at, kUnknownDtype, WhyNotAType(name));
   }
   context.FailExpecting("a dtype", operand);
   return Type::kInt32;
 }
 
-std::span<const Operand> ItemsOf(const Operand& operand) {
-  const List* list = operand.As<List>();
-  return list != nullptr && !list->is_dict ? list->items() : std::span(&operand, 1);
+Type ToTypeOrVoid(Context& context, const Operand& operand) {
+  const auto* name = operand.As<std::string_view>();
+  const bool is_void =
+      operand.Is<None>() || (name != nullptr && (name->empty() || *name == "void"));
+  return is_void ? Type::kVoid : ToType(context, operand);
 }
 
 Range ToRange(Context& context, const Operand& start, const Operand& stop) {
   constexpr std::string_view kWhat = "a bound of a range";
-  const Expr end = ToInteger(context, stop, kWhat);
-  const Expr begin = start.Is<None>() ? Like(end, 0) : ToInteger(context, start, kWhat);
-  const Type type = Promote(begin.type(), end.type());
-  const Expr extent = ExtentBetween(context, *stop.at, Convert(type, begin), Convert(type, end));
-  return Range::Make(context.store, {.begin = Convert(type, begin), .extent = extent});
+  const Expr begin = start.Is<None>() ? Expr() : ToInteger(context, start, kWhat);
+  const absl::StatusOr<Range> range = RangeBetween(begin, ToInteger(context, stop, kWhat));
+  if (range.ok()) return *range;
+  context.Fail(*stop.at, kBadLoop, range.status().message());
+  return PointRange(StandIn(context));
 }
 
 Range ToRange(Context& context, const Operand& domain) {
@@ -123,27 +192,38 @@ Range ToRange(Context& context, const Operand& domain) {
   return bounds.size() == 2 ? ToRange(context, bounds[0], bounds[1]) : ToRange(context, {}, domain);
 }
 
-Range PointRange(Expr index) {
-  Store& store = index.store();
-  return Range::Make(store, {.begin = index, .extent = MakeInt(store, 1, Type::kInt32)});
+Region ToRegion(Context& context, const Operand& operand) {
+  const Region region = operand.Is<Node>() ? AsRegion(*operand.As<Node>()) : Region();
+  if (!region) {
+    context.FailExpecting("a region of a buffer", operand);
+    return {};
+  }
+  const Expr last = region.ranges().empty() ? Expr() : Range(region.ranges().back()).begin();
+  if (!last || !last.type().is_vector()) return region;
+  const Call ramp = AsCall(last, Op::kRamp);
+  if (!ramp || ConstantInt(ramp.args()[1]) != 1) {
+    context.Fail(*operand.at, kIndexType, "a region cannot have a step, or a vector as an index");
+    return {};
+  }
+  Region::Fields fields = region.fields();
+  fields.ranges.back() =
+      Range::Make(context.store, {.begin = ramp.args()[0], .extent = ramp.args()[2]});
+  return region.With(fields);
 }
 
-Region ToRegion(Context& context, const Operand& operand) {
-  if (const Node region = operand.NodeOf<Region>()) return region;
-  Store& store = context.store;
-  Region::Fields fields;
-  if (const Load element = operand.NodeOf<Load>()) {
-    fields.buffer = element.buffer();
-    for (const Expr index : element.indices()) fields.ranges.push_back(PointRange(index));
-  } else if (const Buffer buffer = operand.NodeOf<Buffer>()) {
-    fields.buffer = buffer;
-    for (const Expr extent : buffer.shape()) {
-      fields.ranges.push_back(Range::Make(store, {.begin = Like(extent, 0), .extent = extent}));
-    }
-  } else {
-    context.FailExpecting("a region of a buffer", operand);
-  }
-  return Region::Make(store, fields);
+Expr SubstituteInExpression(Expr expr, const NodeMap<Node>& values) {
+  if (!expr || values.empty()) return expr;
+  const auto replace = [&](Node node) {
+    if (const auto found = values.find(node); found != values.end()) return found->second;
+    return node.Is<Buffer>() || node.Is<Function>() ? node : Node();
+  };
+  return Rewrite(expr, replace, [](Node node) { return node; });
+}
+
+Meaning ToTuple(Context& context, const Syntax& at, std::span<const Node> nodes) {
+  Operands items;
+  for (const Node node : nodes) items.push_back({node, &at});
+  return context.MakeList(at, items);
 }
 
 Annotation ToAnnotation(Context& context, const Operand& key, const Operand& value) {
@@ -153,14 +233,14 @@ Annotation ToAnnotation(Context& context, const Operand& key, const Operand& val
 }
 
 Nodes ToAnnotations(Context& context, const Operand& dict) {
-  const List* list = dict.As<List>();
-  if (list == nullptr || !list->is_dict) {
+  if (!dict.IsDict()) {
     if (!dict.Is<None>()) context.FailExpecting("a dict", dict);
     return {};
   }
+  const std::span<const Operand> items = dict.As<List>()->items();
   Nodes annotations;
-  for (size_t i = 0; i < list->size; i += 2) {
-    const Annotation annotation = ToAnnotation(context, list->items()[i], list->items()[i + 1]);
+  for (size_t i = 0; i < items.size(); i += 2) {
+    const Annotation annotation = ToAnnotation(context, items[i], items[i + 1]);
     if (annotation) annotations.push_back(annotation);
   }
   return annotations;

@@ -1,42 +1,25 @@
 #include "core/formats/script/context.h"
 
 #include <algorithm>
-#include <memory>
-#include <utility>
 
-#include "core/ir/verifier.h"
+#include "core/ir/builder.h"
 
 namespace kiln::script {
-namespace {
 
-template <typename T>
-const T* CopyInto(SyntaxArena& arena, std::span<const T> items) {
-  static_assert(std::is_trivially_destructible_v<T>);
-  T* copy = std::pmr::polymorphic_allocator<T>(&arena.memory).allocate(items.size());
-  std::uninitialized_copy(items.begin(), items.end(), copy);
-  return copy;
+Poison Context::FailExpecting(std::string_view what, const Operand& found, ErrorCode code) {
+  if (found.Is<Poison>() || !Wants(*found.at)) return FailSilently();
+  return Fail(*found.at, code, "expected ", what, ", not ", Describe(found));
 }
 
-}  // namespace
-
-None Context::FailExpecting(std::string_view what, const Operand& found) {
-  return Fail(*found.at, "expected ", what, ", not ", Describe(found));
+Poison Context::FailSilently() {
+  failed_ = true;
+  ++place.function->failures;
+  return {};
 }
 
-const Meaning* Context::Find(std::string_view name) const {
-  const auto found = visible_.find(name);
-  return found == visible_.end() || found->second == 0 ? nullptr
-                                                       : &bindings_[found->second].meaning;
-}
-
-const Meaning* Context::FindInInnermostScope(std::string_view name) const {
-  const auto found = visible_.find(name);
-  return found == visible_.end() || found->second < scope_start_ ? nullptr : Find(name);
-}
-
-void Context::Define(std::string_view name, const Meaning& meaning) {
-  const size_t hidden = std::exchange(visible_[name], bindings_.size());
-  bindings_.push_back({name, meaning, hidden});
+Meaning Context::Checked(const Syntax& at, ErrorCode code, const absl::StatusOr<Node>& result) {
+  if (result.ok()) return *result;
+  return Fail(at, code, result.status().message());
 }
 
 Meaning Context::MakeList(const Syntax& at, std::span<const Operand> items, bool is_dict) {
@@ -47,33 +30,51 @@ Meaning Context::MakeList(const Syntax& at, std::span<const Operand> items, bool
     if (inner != nullptr) depth = std::max<size_t>(depth, inner->depth + 1);
   }
   if (depth > kMaxBracketNesting) {
-    Fail(at, "the source exceeds the limit of ", kMaxBracketNesting, " nested brackets");
+    Fail(at, kLimit, "the source exceeds the limit of ", kMaxBracketNesting, " nested brackets");
   }
-  Spend(at, tree_size);
-  if (failed()) return None();
-  return List{CopyInto(arena, items), static_cast<uint32_t>(items.size()),
-              static_cast<uint32_t>(tree_size), static_cast<uint16_t>(depth), is_dict};
+  if (!Spend(at, tree_size + items.size()) || failed()) return Poison();
+  return List{Keep(items), static_cast<uint32_t>(items.size()), static_cast<uint32_t>(tree_size),
+              static_cast<uint16_t>(depth), is_dict};
 }
 
-std::string_view Context::Keep(std::string_view text) {
-  return {CopyInto<char>(arena, text), text.size()};
+std::string_view Context::MakeText(const Syntax& at, std::string_view text) {
+  if (!Spend(at, text.size() / 8)) return "";
+  return {Keep<char>(text), text.size()};
 }
 
-void Context::Spend(const Syntax& at, size_t steps) {
-  spent_ += steps;
-  if (spent_ > kMaxNodes) Fail(at, "the source exceeds the limit of ", kMaxNodes, " nodes");
+Var Context::MakeSymbol(std::string_view name, Type type) {
+  return *symbols_.insert(MakeVar(store, name, type)).first;
 }
 
-Scope::Scope(Context& context)
-    : context_(context),
-      outer_start_(std::exchange(context.scope_start_, context.bindings_.size())) {}
+bool Context::IsFreeSymbol(Node node) const {
+  return node.Is<Var>() && symbols_.contains(node) && !place.function->bound_symbols.contains(node);
+}
 
-Scope::~Scope() {
-  for (auto& bindings = context_.bindings_; bindings.size() > context_.scope_start_;
-       bindings.pop_back()) {
-    context_.visible_[bindings.back().name] = bindings.back().hidden;
+// A new variable, since one symbol may serve several blocks and each variable is bound once.
+Var Context::Claim(Var symbol, uint32_t line) {
+  place.function->free_symbols.erase(symbol);
+  const Meaning* named = scopes.Find(symbol.name());
+  if (named == nullptr || Operand{*named}.NodeOf<Var>() != symbol) {
+    place.function->bound_symbols.insert(symbol);
+    return symbol;
   }
-  context_.scope_start_ = outer_start_;
+  const Var var = MakeVar(store, symbol.name(), symbol.type());
+  scopes.Define(symbol.name(), line, var);
+  return var;
+}
+
+bool Context::Spend(const Syntax& at, size_t steps) {
+  spent_ += std::min<size_t>(steps, kMaxNodes + 1);
+  if (spent_ <= kMaxNodes) return true;
+  Fail(at, kLimit, "the source exceeds the limit of ", kMaxNodes,
+       " nodes, counting constants and macros at each use");
+  return false;
+}
+
+void Attempt::FailTooDeep(const Syntax& at) {
+  context_.Fail(at, kLimit, "the source exceeds the limit of ", kMaxBracketNesting,
+                " nested brackets or ", kMaxStatementNesting,
+                " nested statements, counting calls and macros in full");
 }
 
 }  // namespace kiln::script

@@ -1,24 +1,21 @@
 #include "core/formats/script/expression_parser.h"
 
 #include <algorithm>
-
-#include "core/ir/verifier.h"
+#include <utility>
 
 namespace kiln::script {
 namespace {
 
 using python::Precedence;
 
-// A bracket, with an operator in it, is two levels. So is a statement with its suite.
-constexpr uint32_t kMaxDepth = 2 * (kMaxBracketNesting + kMaxStatementNesting) + 16;
-
 // A node of IR is about two of syntax.
 constexpr size_t kMaxSyntaxNodes = size_t{2} * kMaxNodes;
 
-bool IsUnsupportedKeyword(std::string_view word) {
-  constexpr std::string_view kWords[] = {"async",    "await", "del", "global", "is",
-                                         "nonlocal", "raise", "try", "lambda", "yield"};
-  return std::ranges::count(kWords, word) != 0;
+bool IsUnsupported(std::string_view symbol) {
+  constexpr std::string_view kSymbols[] = {"async",   "await",  "del",      "except",
+                                           "finally", "global", "nonlocal", "raise",
+                                           "try",     "lambda", "yield",    "**"};
+  return std::ranges::count(kSymbols, symbol) != 0;
 }
 
 std::string Describe(const Token& token) {
@@ -31,11 +28,13 @@ std::string Describe(const Token& token) {
 
 ExpressionParser::ExpressionParser(std::string_view text, std::optional<Location> quoted_at,
                                    SyntaxArena& arena, Reporter& reporter)
-    : lexer_(text, reporter, quoted_at), arena_(arena), reporter_(reporter) {
+    : reporter_(reporter), lexer_(text, reporter, quoted_at), arena_(arena) {
   Advance();
 }
 
-Token ExpressionParser::Advance() { return std::exchange(token_, lexer_.Next()); }
+Token ExpressionParser::Advance() {
+  return failed() ? token_ : std::exchange(token_, lexer_.Next());
+}
 
 void ExpressionParser::Expect(std::string_view symbol) {
   if (!Accept(symbol)) FailExpecting(absl::StrCat("'", symbol, "'"));
@@ -47,21 +46,46 @@ Token ExpressionParser::Expect(Token::Kind kind, std::string_view what) {
 }
 
 void ExpressionParser::FailExpecting(std::string_view what) {
-  if (reporter_.failed()) {
-    token_.kind = Token::kEnd;
-  } else if (const std::optional<Token> open = lexer_.FindUnclosedBracket()) {
-    Fail(open->location, "the bracket '", open->text, "' is never closed");
-  } else if (At(Token::kSymbol) && IsUnsupportedKeyword(token_.text)) {
-    Fail(token_.location, "Python's '", token_.text, "' is not supported");
-  } else if (At("for") && (what == "')'" || what == "']'")) {
-    Fail(token_.location, "comprehensions are not supported");
+  if (failed()) return;
+  const Token found = token_;
+  const bool is_closing = At(")") || At("]") || At("}");
+  SkipLine();
+  const auto report = [&](const Token& token, ErrorCode code, const auto&... words) {
+    reporter_.Report(token.location, code, absl::StrCat(words...));
+  };
+  if (found.kind == Token::kUnclosedString) {
+    report(found, kUnclosed, "the string is never closed");
+  } else if (found.kind == Token::kStray) {
+    report(found, kSyntax, "the character '", found.text, "' is not allowed here",
+           found.text.size() > 1 ? ": it is not ASCII" : "");
+  } else if (const std::optional<Token>& open = skipped_->unclosed_bracket; open && !is_closing) {
+    report(*open, kUnclosed, "the bracket '", open->text, "' is never closed");
+  } else if (IsUnsupported(found.text)) {
+    report(found, kUnsupported, "Python's '", found.text, "' is not supported here");
   } else {
-    Fail(token_.location, "expected ", what, ", not ", Describe(token_));
+    report(found, kSyntax, "expected ", what, ", not ", Describe(found));
   }
 }
 
+void ExpressionParser::SkipLine() {
+  skipped_ = lexer_.SkipLine(token_.location);
+  token_ = {Token::kEnd, {}, token_.location};
+}
+
+const Syntax* ExpressionParser::Recover() {
+  const Location location = token_.location;
+  const size_t first = pending_.size();
+  for (const Token& name : skipped_->names) {
+    pending_.push_back(Make(Form::kName, name.location, name.text));
+  }
+  const Tree broken = Finish(Form::kBroken, location, {}, first);
+  skipped_.reset();
+  Advance();
+  return broken;
+}
+
 void ExpressionParser::FailTooDeep(Location location) {
-  Fail(location, "the source exceeds the limit of ", kMaxBracketNesting,
+  Fail(location, kLimit, "the source exceeds the limit of ", kMaxBracketNesting,
        " nested brackets or operators");
 }
 
@@ -78,7 +102,7 @@ const Syntax* ExpressionParser::Finish(Form form, Location location, std::string
   pending_.resize(first);
   if (nesting > kMaxDepth) FailTooDeep(location);
   if (arena_.nodes.size() == kMaxSyntaxNodes) {
-    Fail(location, "the source exceeds the limit of ", kMaxNodes, " nodes");
+    Fail(location, kLimit, "the source exceeds the limit of ", kMaxNodes, " nodes");
   }
   return &arena_.nodes.emplace_back(
       Syntax{form, static_cast<uint16_t>(nesting), location, text, {children, count}});
@@ -107,6 +131,11 @@ const Syntax* ExpressionParser::ParseExpression(Precedence at_least) {
   bool follows_comparison = false;
   while (At(Token::kSymbol)) {
     const python::Infix* infix = python::FindInfix(token_.text);
+    if (infix == nullptr && at_least <= Precedence::kComparison &&
+        (At("is") || At("in") || At("not"))) {
+      left = ParseTest(left);
+      continue;
+    }
     if (infix == nullptr || infix->precedence < at_least) break;
     const Location location = Advance().location;
     const bool is_comparison = infix->precedence == Precedence::kComparison;
@@ -132,6 +161,18 @@ const Syntax* ExpressionParser::ParseOperand(Precedence at_least) {
   const Token sign = Advance();
   return Make(Form::kUnary, sign.location, sign.text,
               {ParseExpression(is_not ? Precedence::kNot : Precedence::kUnary)});
+}
+
+const Syntax* ExpressionParser::ParseTest(Tree left) {
+  const Token first = Advance();
+  std::string_view test = first.text;
+  if (test == "not") {
+    Expect("in");
+    test = "not in";
+  } else if (test == "is" && Accept("not")) {
+    test = "is not";
+  }
+  return Make(Form::kTest, first.location, test, {left, ParseExpression(Precedence::kBitOr)});
 }
 
 const Syntax* ExpressionParser::ParseAtom() {
@@ -164,8 +205,13 @@ const Syntax* ExpressionParser::ParseDisplay() {
     return Finish(Form::kDict, open.location, {}, first);
   }
   const bool is_round = open.text == "(";
-  const bool has_comma = ParseItems(is_round ? ")" : "]", [&] { pending_.push_back(ParseItem()); });
-  if (!is_round || has_comma || pending_.size() == first) {
+  bool is_comprehension = false;
+  const bool has_comma = ParseItems(is_round ? ")" : "]", [&] {
+    const Tree item = ParseItem();
+    is_comprehension = At("for");
+    pending_.push_back(ParseComprehension(item));
+  });
+  if (has_comma || pending_.size() == first || (!is_round && !is_comprehension)) {
     return Finish(Form::kTuple, open.location, {}, first);
   }
   const Tree inner = pending_.back();
@@ -199,9 +245,28 @@ const Syntax* ExpressionParser::ParseItem() {
   return Make(Form::kStarred, location, {}, {ParseExpression(Precedence::kBitOr)});
 }
 
+// Gives `item` itself unless a `for` follows.
+const Syntax* ExpressionParser::ParseComprehension(Tree item) {
+  if (!At("for")) return item;
+  const size_t first = pending_.size();
+  pending_.push_back(item);
+  while (At("for") || At("if")) {
+    const Token keyword = Advance();
+    if (keyword.text == "if") {
+      pending_.push_back(ParseExpression(Precedence::kOr));
+      continue;
+    }
+    const Tree target = ParseExpressions(Precedence::kBitOr);
+    Expect("in");
+    pending_.push_back(
+        Make(Form::kClause, keyword.location, {}, {target, ParseExpression(Precedence::kOr)}));
+  }
+  return Finish(Form::kComprehension, item->location, {}, first);
+}
+
 const Syntax* ExpressionParser::ParseArgument() {
   const Tree item = ParseItem();
-  if (item->form != Form::kName || !Accept("=")) return item;
+  if (item->form != Form::kName || !Accept("=")) return ParseComprehension(item);
   return Make(Form::kKeyword, item->location, item->text, {ParseExpression()});
 }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "core/formats/python.h"
 #include "core/formats/script/lexer.h"
 #include "core/formats/script/syntax.h"
@@ -48,32 +49,41 @@ class ExpressionParser {
   void Expect(std::string_view symbol);
   Token Expect(Token::Kind kind, std::string_view what);
   void FailExpecting(std::string_view what);
-  void Fail(Location location, const auto&... words) {
-    reporter_.Report(location, words...);
-    token_ = {Token::kEnd, {}, location};
+  // Skips the line. Until Recover, every token is kEnd, so the grammar unwinds by itself.
+  void Fail(Location location, ErrorCode code, const auto&... words) {
+    if (failed()) return;
+    reporter_.Report(location, code, absl::StrCat(words...));
+    SkipLine();
   }
+  bool failed() const { return skipped_.has_value(); }
+  // Goes on at the next line, and gives a kBroken for the one that was skipped.
+  Tree Recover();
 
   // Makes a node of the children that were pushed on `pending_` since it had the size `first`.
   Tree Finish(Form form, Location location, std::string_view text, size_t first);
   Tree Make(Form form, Location location, std::string_view text,
             std::initializer_list<Tree> children = {});
 
+  Reporter& reporter_;
   Token token_;
   std::vector<Tree> pending_;
 
  private:
   Tree ParseOperand(python::Precedence at_least);
+  Tree ParseTest(Tree left);
   Tree ParseAtom();
   Tree ParseDisplay();
   Tree ParseTrailers(Tree object);
   Tree ParseItem();
+  Tree ParseComprehension(Tree item);
   Tree ParseArgument();
   Tree ParseIndex();
+  void SkipLine();
   void FailTooDeep(Location location);
 
   Lexer lexer_;
   SyntaxArena& arena_;
-  Reporter& reporter_;
+  std::optional<Lexer::SkippedLine> skipped_;
   uint32_t depth_ = 0;
 };
 

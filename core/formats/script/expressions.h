@@ -1,19 +1,26 @@
 // Gives expressions their meanings.
 #pragma once
 
+#include <span>
+
 #include "core/formats/script/context.h"
 
 namespace kiln::script {
 
+// Gives Poison, and fails its caller, if the expression has a mistake.
 Operand Elaborate(Context& context, const Syntax& expression);
+// Elaborates each of `items`, and unpacks the starred ones.
+void ElaborateItems(Context& context, std::span<const Syntax* const> items, Operands& gathered);
+// For an operand that counts only if `condition` is `when`. The statements of a macro in it run
+// only then, for which the condition may be given a name.
+Operand ElaborateArm(Context& context, const Syntax& arm, Operand& condition, bool when);
 
 // `at` is a kBinary, a kChain or a kAugmented, whose text is the operator.
 Meaning ApplyInfix(Context& context, const Syntax& at, const Operand& left, const Operand& right);
 
 // An extent, a stride or an offset, which may be quoted: "n", "2 * n".
 Expr ToSize(Context& context, const Operand& operand);
-
-// The element of a mutable local.
-Load LoadOf(Local local);
+// A tuple of them, or one alone.
+Nodes ToSizes(Context& context, const Operand& sizes);
 
 }  // namespace kiln::script

@@ -6,17 +6,25 @@
 #include "absl/container/flat_hash_set.h"
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/expressions.h"
+#include "core/formats/script/macros.h"
+#include "core/formats/script/members.h"
 #include "core/formats/script/statements.h"
+#include "core/formats/script/suite.h"
 #include "core/ir/builder.h"
+#include "core/ir/calls.h"
 
 namespace kiln::script {
 namespace {
 
+// ---- Signatures
+
 // Whether this is `T.int32()` or the like.
 bool IsSymbolCall(const Syntax* call) {
-  const auto is_keyword = [](const Syntax* argument) { return argument->form == Form::kKeyword; };
+  const auto is_keyword = [](const Syntax* argument) {
+    return argument->form == Form::kKeyword && argument->text == "is_size_var";
+  };
   return call->form == Form::kCall && (*call)[0].form == Form::kAttribute &&
-         ParseType((*call)[0].text) && std::ranges::all_of(call->children.subspan(1), is_keyword);
+         std::ranges::all_of(call->children.subspan(1), is_keyword) && FindType((*call)[0].text);
 }
 
 // Whether this is `n = T.int32()` or `m, n = T.int32(), T.int64()`.
@@ -28,77 +36,278 @@ bool DeclaresSymbols(const Syntax* statement) {
              : IsSymbolCall(&value);
 }
 
-// A size may name a scalar parameter that comes later, so those are made first.
-void DeclareScalars(Context& context, std::span<const Syntax* const> parameters) {
+// A Var, a Buffer or, after a mistake, null.
+Node DeclareParameter(Context& context, const Syntax& parameter) {
+  const Attempt attempt(context, parameter, Attempt::kStatement);
+  if (parameter.form == Form::kStarred || parameter.children[1] != nullptr) {
+    context.Fail(parameter, kBadDefinition,
+                 "only a macro's parameter may be starred, or have a default");
+    return {};
+  }
+  if (parameter.children[0] == nullptr) {
+    context.Fail(parameter, kBadDefinition, "the parameter '", parameter.text,
+                 "' needs a type, such as T.Buffer(shape, dtype)");
+    return {};
+  }
+  const Operand given = Elaborate(context, parameter[0]);
+  if (const BufferType* type = given.As<BufferType>()) {
+    return NameBuffer(context, *type, parameter.text, parameter.location.line);
+  }
+  if (!given.MayNameType() && !given.Is<NewSymbol>()) {
+    context.FailExpecting("T.Buffer(shape, dtype), T.handle or a scalar type", given,
+                          kBadDefinition);
+  }
+  const Type type = given.Is<NewSymbol>() ? given.As<NewSymbol>()->type : ToType(context, given);
+  if (context.failed()) return {};
+  const Var var = MakeVar(context.store, parameter.text, type);
+  if (type.is_pointer()) context.place.function->handles[var] = {};
+  return var;
+}
+
+// A size may name a scalar that comes later, so those are first. As in Python, the other names
+// hide nothing until the whole signature is read.
+void DeclareParameters(Context& context, std::span<const Syntax* const> parameters) {
+  FunctionDraft& draft = *context.place.function;
+  draft.parameters.resize(parameters.size());
+  const auto is_plain = [](const Syntax* parameter) {
+    const Syntax* type = parameter->children[0];
+    return type == nullptr || (type->form != Form::kCall && type->form != Form::kSubscript) ||
+           IsSymbolCall(type);
+  };
+  const auto define = [&](size_t i) {
+    context.scopes.Define(*parameters[i],
+                          draft.parameters[i] ? Meaning(draft.parameters[i]) : Poison());
+  };
   absl::flat_hash_set<std::string_view> names;
-  for (const Syntax* parameter : parameters) {
-    Node& slot = context.function->parameters.emplace_back();
-    const Syntax* annotation = parameter->children[0];
-    if (!names.insert(parameter->text).second) {
-      context.Fail(*parameter, "two parameters are named '", parameter->text, "'");
-    } else if (annotation == nullptr) {
-      context.Fail(*parameter, "the parameter '", parameter->text,
-                   "' needs a type, such as T.Buffer(shape, dtype)");
-    } else if (annotation->form != Form::kCall || IsSymbolCall(annotation)) {
-      const Operand type = Elaborate(context, *annotation);
-      if (type.Is<HandleType>()) continue;
-      slot = MakeVar(context.store, parameter->text,
-                     type.Is<NewSymbol>() ? type.As<NewSymbol>()->type : ToType(context, type));
-      context.Define(parameter->text, slot);
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!names.insert(parameters[i]->text).second) {
+      context.Fail(*parameters[i], kRedefinition, "two parameters are named '", parameters[i]->text,
+                   "'");
     }
+    if (!is_plain(parameters[i])) continue;
+    draft.parameters[i] = DeclareParameter(context, *parameters[i]);
+    if (!draft.parameters[i] || IsInteger(draft.parameters[i].type())) define(i);
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!is_plain(parameters[i])) draft.parameters[i] = DeclareParameter(context, *parameters[i]);
+  }
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    define(i);
+    const Node parameter = draft.parameters[i];
+    if (!parameter || !context.Spend(*parameters[i], parameter.tree_size())) continue;
+    for (const Node symbol : FindSymbols({&parameter, 1})) draft.bound_symbols.insert(symbol);
   }
 }
 
-// As in Python, these names do not hide others until the whole signature is read.
-void DeclareTensors(Context& context, std::span<const Syntax* const> parameters) {
-  Nodes& slots = context.function->parameters;
-  for (size_t i = 0; i < parameters.size() && !context.failed(); ++i) {
-    if (slots[i]) continue;
-    const Operand type = Elaborate(context, (*parameters[i])[0]);
-    if (type.Is<NewBuffer>() && type.As<NewBuffer>()->storage == NewBuffer::kArgument) {
-      slots[i] = NameBuffer(*type.As<NewBuffer>(), *parameters[i]);
-    } else if (!type.Is<HandleType>()) {
-      context.FailExpecting("T.Buffer(shape, dtype), T.handle or a scalar type", type);
+// ---- Bodies
+
+bool Returns(const Syntax& syntax) {
+  if (syntax.form == Form::kJump) return syntax.text == "return";
+  const bool has_suites = syntax.form >= Form::kSuite;
+  return has_suites && std::ranges::any_of(syntax.children, [](const Syntax* child) {
+           return child != nullptr && Returns(*child);
+         });
+}
+
+// The verifier would only say that they are out of scope.
+void RefuseFreeSymbols(Context& context, Stmt body) {
+  FunctionDraft& draft = *context.place.function;
+  absl::erase_if(draft.free_symbols,
+                 [&](const auto& use) { return !context.IsFreeSymbol(use.first); });
+  if (draft.free_symbols.empty() || draft.failures > 0) return;
+  Walk(body, [&](Node node) {
+    if (const auto use = draft.free_symbols.find(node); use != draft.free_symbols.end()) {
+      const Attempt attempt(context, *use->second, Attempt::kStatement);
+      context.Fail(*use->second, kUndefinedSymbol, "nothing gives '", NameOf(node),
+                   "' a value: it must alone be an extent, a stride or the offset of a parameter "
+                   "or of a matched buffer");
+    }
+    return !node.Is<Function>();
+  });
+}
+
+Function ElaborateFunction(Context& context, const Definition& definition) {
+  const Syntax& syntax = *definition.syntax;
+  FunctionDraft& draft = *context.place.function;
+  for (const Syntax* symbol : syntax[1].children) {
+    context.scopes.Define(*symbol, context.MakeSymbol(symbol->text, Type::kInt64));
+  }
+  // TVM declares a symbol in the body, after the signature has used it.
+  std::vector<const Syntax*> declarations, statements;
+  std::ranges::partition_copy(syntax[4].children, std::back_inserter(declarations),
+                              std::back_inserter(statements), DeclaresSymbols);
+  AddStatements(context, declarations);
+  DeclareParameters(context, syntax[2].children);
+  if (syntax.children[3] != nullptr) {
+    const Operand result = Elaborate(context, syntax[3]);
+    const Type type = ToTypeOrVoid(context, result);
+    if (!result.Is<Poison>()) draft.result = type;
+  }
+  const bool has_signature = draft.failures == 0;
+
+  Suite suite(context);
+  AddStatements(context, statements);
+  Stmt body = suite.Finish();
+  RefuseFreeSymbols(context, body);
+  const bool is_sound = draft.failures == 0;
+  // A mistake may have hidden a T.match_buffer, or the `return` that gives the result its type.
+  if (!has_signature || (!is_sound && !draft.result && Returns(syntax[4]))) return {};
+  for (Node& parameter : draft.parameters) {
+    const auto handle = draft.handles.find(parameter);
+    if (handle == draft.handles.end()) continue;
+    if (handle->second) {
+      parameter = handle->second;
+    } else if (!is_sound) {
+      return {};
     }
   }
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    context.Define(parameters[i]->text, slots[i] ? Meaning(slots[i]) : Handle{i});
+  if (!is_sound) {
+    body = Assert::Make(context.store, {.condition = MakeBool(context.store, false)});
+    draft.annotations.clear();
   }
+  return Function::Make(context.store,
+                        {.name = syntax.text,
+                         .is_private = definition.is_private,
+                         .symbols = FindSymbols(draft.parameters),
+                         .parameters = draft.parameters,
+                         .annotations = draft.annotations,
+                         .body = body,
+                         .type = draft.result.value_or(Type::kVoid)},
+                        syntax.location.line);
+}
+
+// ---- Definitions
+
+// Nothing after a mistake.
+std::optional<Decorator> DecoratorOf(Context& context, const Syntax& definition) {
+  const Syntax& decorators = definition[0];
+  if (decorators.form == Form::kBroken) {
+    context.FailSilently();
+    return std::nullopt;
+  }
+  const bool is_class = definition.form == Form::kClass;
+  if (decorators.children.size() == 1) {
+    const Operand given = Elaborate(context, decorators[0]);
+    const Decorator* decorator = given.As<Decorator>();
+    if (decorator != nullptr && (decorator->target == Decorator::kModule) == is_class)
+      return *decorator;
+  }
+  context.Fail(
+      definition, kBadDefinition, "'", definition.text, "' must have the one decorator ",
+      is_class ? "@I.ir_module" : "@T.prim_func or @T.inline, since plain Python is not run");
+  return std::nullopt;
+}
+
+void AddClass(Context& context, const Syntax& definition) {
+  DecoratorOf(context, definition);
+  context.scopes.Define(definition, Class{&definition});
+  context.scopes.SetOwner(&definition);
+  context.scopes.Define("cls", definition.location.line, Class{&definition});
+  AddStatements(context, definition[1].children);
+  context.scopes.SetOwner(nullptr);
+}
+
+Meaning MakeFunction(Context& context, const Syntax& syntax, bool is_private) {
+  const Definition made = {&syntax, context.scopes.Here(), is_private};
+  return context.definitions.emplace_back(context.Keep<Definition>({&made, 1}));
+}
+
+std::string DescribeCycle(const Context& context, const Definition& callee) {
+  std::string cycle;
+  for (auto it = std::ranges::find(context.callers, &callee); it != context.callers.end(); ++it) {
+    absl::StrAppend(&cycle, (*it)->syntax->text, " -> ");
+  }
+  return absl::StrCat(cycle, callee.syntax->text);
+}
+
+Node ToArgument(Context& context, const Operand& operand, Node parameter) {
+  if (operand.NodeOf<Buffer>()) return *operand.As<Node>();
+  if (!parameter.Is<Buffer>()) return ToExpr(context, operand, parameter.type());
+  if (operand.NodeOf<Region>() || operand.NodeOf<Load>()) return ToRegion(context, operand);
+  const NodeMap<Buffer>& handles = context.place.function->handles;
+  const auto handle = handles.find(operand.NodeOf<Var>());
+  return handle != handles.end() && handle->second ? Node(handle->second)
+                                                   : ToExpr(context, operand);
+}
+
+[[gnu::noinline]] Meaning BuildCallOf(Context& context, const Definition& callee,
+                                      const Arguments& arguments) {
+  const std::span<const Node> parameters = callee.function.parameters();
+  if (!context.Spend(arguments.call(), parameters.size())) return Poison();
+  std::vector<std::string_view> names;
+  for (const Syntax* parameter : (*callee.syntax)[2].children) names.push_back(parameter->text);
+  std::vector<Operand> bound(names.size());
+  arguments.Bind(names, names.size(), bound);
+  Nodes args;
+  for (size_t i = 0; i < bound.size(); ++i)
+    args.push_back(ToArgument(context, bound[i], parameters[i]));
+  if (context.failed()) return Poison();
+  return context.Checked(arguments.call(), kBadArgument,
+                         BuildInvoke(callee.function, std::move(args)));
 }
 
 }  // namespace
 
-Function ElaborateFunction(Context& context, const Syntax& definition, bool is_private) {
-  const Scope scope(context);
-  FunctionDraft draft;
-  context.function = &draft;
-  for (const Syntax* symbol : definition[1].children) {
-    context.Define(symbol->text, MakeVar(context.store, symbol->text, Type::kInt64));
+void AddDefinition(Context& context, const Syntax& definition) {
+  const bool is_global = context.scopes.Here().scope == 0;
+  if (definition.form == Form::kClass && is_global && context.scopes.owner() == nullptr) {
+    return AddClass(context, definition);
   }
-  // TVM declares a symbol in the body, after the signature has used it.
-  std::vector<const Syntax*> declarations, statements;
-  std::ranges::partition_copy(definition[3].children, std::back_inserter(declarations),
-                              std::back_inserter(statements), DeclaresSymbols);
-  ElaborateStatements(context, declarations);
+  const std::optional<Decorator> decorator = DecoratorOf(context, definition);
+  Meaning meaning = Poison();
+  if (decorator && decorator->target == Decorator::kMacro) {
+    meaning = MakeMacro(context, definition, decorator->is_hygienic);
+  } else if (decorator && decorator->target == Decorator::kFunction && is_global) {
+    meaning = MakeFunction(context, definition, decorator->is_private);
+  } else {
+    context.Fail(definition, kMisplacedStatement, "only a macro can be defined here");
+  }
+  // A kernel may be called anything, and must not take the name of T or of a symbol.
+  const Meaning* earlier = context.scopes.Find(definition.text);
+  const std::optional<Meaning> builtin = FindMember(Namespace::kPython, definition.text);
+  const bool is_taken = earlier != nullptr ? !std::holds_alternative<Poison>(*earlier)
+                                           : builtin && std::holds_alternative<Namespace>(*builtin);
+  const bool is_bare_function =
+      std::holds_alternative<Definition*>(meaning) && context.scopes.owner() == nullptr;
+  if (!is_bare_function || !is_taken) context.scopes.Define(definition, meaning);
+}
 
-  const std::span<const Syntax* const> parameters = definition[2].children;
-  DeclareScalars(context, parameters);
-  DeclareTensors(context, parameters);
-  const Stmt body = ElaborateStatements(context, statements);
-  context.function = nullptr;
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    if (draft.parameters[i]) continue;
-    context.Fail(*parameters[i], "the handle '", parameters[i]->text,
-                 "' needs a T.match_buffer: Kiln does not support pointers");
+Function ReadFunction(Context& context, Definition& definition) {
+  if (definition.state != Definition::kUnread) return definition.function;
+  FunctionDraft draft;
+  const Override place(context.place, {.function = &draft});
+  const Override trail(context.reporter.trail, nullptr);
+  const Attempt attempt(context, *definition.syntax, Attempt::kStatement);
+  const Scope scope(context.scopes, definition.closure);
+  definition.state = Definition::kReading;
+  context.callers.push_back(&definition);
+  definition.function = ElaborateFunction(context, definition);
+  context.callers.pop_back();
+  definition.state = Definition::kRead;
+  definition.call_depth = draft.call_depth;
+  return definition.function;
+}
+
+Meaning CallFunction(Context& context, Definition& callee, const Arguments& arguments) {
+  const Syntax& call = arguments.call();
+  if (context.place.suite == nullptr) {
+    return context.Fail(call, kMisplacedStatement,
+                        "a script is not executed: only the body of a function can call '",
+                        callee.syntax->text, "'");
   }
-  return Function::Make(context.store,
-                        {.name = definition.text,
-                         .is_private = is_private,
-                         .symbols = FindSymbols(draft.parameters),
-                         .parameters = draft.parameters,
-                         .annotations = draft.annotations,
-                         .body = body},
-                        definition.location.line);
+  if (callee.state == Definition::kReading) {
+    if (!context.Wants(call)) return Poison();
+    return context.Fail(call, kRecursion,
+                        "functions cannot be recursive: ", DescribeCycle(context, callee));
+  }
+  if (context.callers.size() <= kMaxCallDepth) ReadFunction(context, callee);
+  if (context.callers.size() > kMaxCallDepth || callee.call_depth >= kMaxCallDepth) {
+    return context.Fail(call, kLimit, "the source exceeds the limit of ", kMaxCallDepth,
+                        " nested calls");
+  }
+  uint32_t& depth = context.place.function->call_depth;
+  depth = std::max(depth, callee.call_depth + 1);
+  return callee.function ? BuildCallOf(context, callee, arguments) : Poison();
 }
 
 }  // namespace kiln::script

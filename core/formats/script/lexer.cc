@@ -3,13 +3,16 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "core/formats/python.h"
-#include "core/ir/verifier.h"
 
 namespace kiln::script {
 namespace {
 
 constexpr size_t kTabStop = 8;
+// These keep the cost of a mistake small, whatever follows it.
+constexpr size_t kMaxLookahead = 1 << 20;
+constexpr size_t kMaxSkippedNames = 1000;
 
 bool IsOneOf(char c, std::string_view set) { return std::ranges::find(set, c) != set.end(); }
 bool IsQuote(char c) { return c == '"' || c == '\''; }
@@ -17,7 +20,7 @@ bool IsQuote(char c) { return c == '"' || c == '\''; }
 }  // namespace
 
 Token Lexer::Next() {
-  if (reporter_->failed()) return {Token::kEnd, {}, Here()};
+  if (reporter_.stopped()) return {Token::kEnd, {}, Here()};
   if (pending_dedents_ > 0) {
     --pending_dedents_;
     return Take(Token::kDedent, 0);
@@ -32,31 +35,59 @@ Token Lexer::Next() {
     at_line_start_ = true;
     return Take(Token::kNewline, 0);
   }
+  follows_colon_ = c == ':';
   if (absl::ascii_isdigit(c) || (c == '.' && absl::ascii_isdigit(Peek(1)))) return LexNumber();
   if (python::StartsWithNameByte(text_.substr(position_))) return LexWord();
   return IsQuote(c) ? LexString(0) : LexPunctuation();
 }
 
-std::optional<Token> Lexer::FindUnclosedBracket() const {
-  Reporter quiet(text_);
-  Lexer ahead = *this;
-  ahead.reporter_ = &quiet;
-  while (!ahead.open_brackets_.empty() && !quoted_at_) {
-    if (ahead.Next().kind != Token::kEnd) continue;
-    return quiet.failed() ? std::nullopt : std::optional(ahead.open_brackets_.back());
+// The line ends where its brackets do. If they never do, it ends where the layout says.
+Lexer::SkippedLine Lexer::SkipLine(Location mistake) {
+  std::optional<SkippedLine> skipped = Reread(position_ + kMaxLookahead);
+  if (skipped && !skipped->unclosed_bracket) return *skipped;
+  resumes_from_ = mistake.line;
+  skipped = Reread(text_.size());
+  resumes_from_ = UINT32_MAX;
+  open_brackets_.clear();
+  return *skipped;
+}
+
+std::optional<Lexer::SkippedLine> Lexer::Reread(size_t limit) {
+  position_ = line_start_.offset;
+  line_ = line_start_.line;
+  at_line_start_ = false;
+  open_brackets_.clear();
+  SkippedLine skipped;
+  bool is_attribute = false;
+  for (Token token = Next(); token.kind > Token::kNewline; token = Next()) {
+    if (position_ > limit) return std::nullopt;
+    if (token.kind == Token::kName && !is_attribute && skipped.names.size() < kMaxSkippedNames) {
+      skipped.names.push_back(token);
+    }
+    is_attribute = token.text == ".";
   }
-  return std::nullopt;
+  if (!open_brackets_.empty()) skipped.unclosed_bracket = open_brackets_.back();
+  return skipped;
+}
+
+// At the end of a line within brackets: whether a statement seems to come next.
+bool Lexer::EndsOpenLine() {
+  if (resumes_from_ == UINT32_MAX || (Peek() != '\n' && Peek() != '\r')) return false;
+  const uint32_t position = position_, line = line_;
+  const bool is_outdented = SkipToContent().columns <= indentations_.back().columns;
+  const bool starts_suite = follows_colon_ && open_brackets_.back().text == "(";
+  if (line_ < resumes_from_ || (!starts_suite && (!is_outdented || IsOneOf(Peek(), ")]}")))) {
+    return false;
+  }
+  position_ = position;
+  line_ = line;
+  return true;
 }
 
 Token Lexer::Take(Token::Kind kind, size_t length) {
   const Token token = {kind, {text_.data() + position_, length}, Here()};
   position_ += length;
   return token;
-}
-
-Token Lexer::Fail(Location location, const auto&... words) {
-  reporter_->Report(location, words...);
-  return {Token::kEnd, {}, location};
 }
 
 bool Lexer::SkipLineEnding() {
@@ -77,12 +108,12 @@ void Lexer::SkipBlanks() {
     SkipComment();
     const bool is_continued = Peek() == '\\' && (Peek(1) == '\n' || Peek(1) == '\r');
     position_ += is_continued;
-    if ((!is_continued && open_brackets_.empty()) || !SkipLineEnding()) return;
+    if ((!is_continued && (open_brackets_.empty() || EndsOpenLine())) || !SkipLineEnding()) return;
   }
 }
 
 Lexer::Indentation Lexer::SkipToContent() {
-  Indentation found;
+  Indentation found = {};
   do {
     for (found = {}; IsOneOf(Peek(), " \t\f"); ++position_) {
       found.columns += Peek() == '\t' ? kTabStop - found.columns % kTabStop : 1;
@@ -100,26 +131,36 @@ std::optional<Token> Lexer::StartLine() {
   at_line_start_ = Peek() == '\0';
   // A script that is indented as a whole, as in a Python string, starts from its own margin.
   if (is_first) indentations_[0] = found;
+  line_start_ = {position_, line_};
   const Indentation wanted = at_line_start_ ? indentations_[0] : found;
-  if (wanted.columns > indentations_.back().columns) {
-    if (wanted.characters <= indentations_.back().characters) {
-      return Fail(Here(), "the indentation mixes tabs and spaces");
+  const Indentation level = indentations_.back();
+  if (wanted.columns > std::max(level.columns, follows_colon_ ? 0 : level.tolerated)) {
+    if (wanted.characters <= level.characters) {
+      reporter_.Report(Here(), kIndentation, "the indentation mixes tabs and spaces");
     }
     indentations_.push_back(wanted);
     return Take(Token::kIndent, 0);
   }
-  for (; indentations_.size() > 1 && wanted.columns < indentations_.back().columns;
+  Dedent(wanted);
+  if (pending_dedents_ > 0) return Next();
+  return at_line_start_ ? std::optional(Take(Token::kEnd, 0)) : std::nullopt;
+}
+
+// A line between two levels stays in the inner one, whose names it is likely to use.
+void Lexer::Dedent(Indentation wanted) {
+  for (; indentations_.size() > 1 && wanted.columns <= indentations_.end()[-2].columns;
        indentations_.pop_back()) {
     ++pending_dedents_;
   }
-  if (wanted.columns != indentations_.back().columns) {
-    return Fail(Here(), "the indentation matches no enclosing level");
+  Indentation& level = indentations_.back();
+  if (wanted.columns < level.columns) {
+    reporter_.Report(Here(), kIndentation, "the indentation matches no enclosing level");
+    level = {wanted.columns, wanted.characters, std::max(level.columns, level.tolerated)};
+  } else if (wanted.columns == level.columns && wanted.characters != level.characters &&
+             level.tolerated == 0) {
+    reporter_.Report(Here(), kIndentation, "the indentation mixes tabs and spaces");
+    level.tolerated = level.columns;
   }
-  if (wanted.characters != indentations_.back().characters) {
-    return Fail(Here(), "the indentation mixes tabs and spaces");
-  }
-  if (pending_dedents_ > 0) return Next();
-  return at_line_start_ ? std::optional(Take(Token::kEnd, 0)) : std::nullopt;
 }
 
 Token Lexer::LexWord() {
@@ -127,7 +168,10 @@ Token Lexer::LexWord() {
   while (Peek(length) != '\0' && python::StartsWithNameByte(text_.substr(position_ + length))) {
     ++length;
   }
-  if (length == 1 && IsQuote(Peek(1)) && IsOneOf(Peek(), "rRuUfFbB")) return LexString(1);
+  if (length <= 2 && IsQuote(Peek(length)) && IsOneOf(Peek(), "rRuUfFbB") &&
+      (length == 1 || IsOneOf(Peek(1), "rRfFbB"))) {
+    return LexString(length);
+  }
   const bool is_keyword = python::IsKeyword(text_.substr(position_, length));
   return Take(is_keyword ? Token::kSymbol : Token::kName, length);
 }
@@ -151,12 +195,12 @@ Token Lexer::LexString(size_t prefix_length) {
   const size_t width = Peek(1) == Peek() && Peek(2) == Peek() ? 3 : 1;
   const std::string_view quote = text_.substr(position_, width);
   position_ += width;
-  while (!text_.substr(position_).starts_with(quote)) {
+  while (Peek() != quote[0] || !text_.substr(position_).starts_with(quote)) {
     const bool is_escaped = Peek() == '\\';
     position_ += is_escaped;
     if ((is_escaped || width == 3) && SkipLineEnding()) continue;
     if (Peek() == '\0' || Peek() == '\n' || Peek() == '\r') {
-      return Fail(location, "the string is never closed");
+      return {Token::kUnclosedString, quote, location};
     }
     ++position_;
   }
@@ -168,8 +212,9 @@ Token Lexer::LexPunctuation() {
   const char c = Peek();
   if (IsOneOf(c, "([{")) {
     if (open_brackets_.size() == kMaxBracketNesting) {
-      return Fail(Here(), "the source exceeds the limit of ", kMaxBracketNesting,
-                  " nested brackets");
+      reporter_.Report(
+          Here(), kLimit,
+          absl::StrCat("the source exceeds the limit of ", kMaxBracketNesting, " nested brackets"));
     }
     return open_brackets_.emplace_back(Take(Token::kSymbol, 1));
   }
@@ -186,8 +231,7 @@ Token Lexer::LexPunctuation() {
   }
   size_t length = 1;
   while (python::IsContinuationByte(Peek(length))) ++length;
-  return Fail(Here(), "the character '", text_.substr(position_, length), "' is not allowed here",
-              length > 1 ? ": it is not ASCII" : "");
+  return Take(Token::kStray, length);
 }
 
 }  // namespace kiln::script

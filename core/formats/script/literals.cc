@@ -9,6 +9,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "core/formats/script/constants.h"
+#include "core/formats/script/expressions.h"
+#include "core/formats/script/parser.h"
 
 namespace kiln::script {
 namespace {
@@ -46,10 +49,6 @@ int DigitOf(char c) {
 
 WideInt IntegerOf(const Operand& number) {
   return number.Is<bool>() ? *number.As<bool>() : *number.As<WideInt>();
-}
-
-double FloatOf(const Operand& number) {
-  return number.Is<double>() ? *number.As<double>() : static_cast<double>(IntegerOf(number));
 }
 
 template <typename Number>
@@ -126,26 +125,58 @@ std::optional<WideInt> ComputeInteger(Op op, WideInt a, WideInt b) {
   }
 }
 
-// The text of one literal, without its prefix, quotes and escapes.
-std::string_view Decode(Context& context, const Syntax& literal) {
-  std::string_view text = literal.text;
-  const char prefix = absl::ascii_isalpha(text[0]) ? absl::ascii_tolower(text[0]) : 'u';
-  if (prefix == 'f' || prefix == 'b') {
-    context.Fail(literal, prefix == 'f' ? "f" : "byte", "-strings are not supported");
+// Fills in the fields of an f-string.
+std::string_view Interpolate(Context& context, const Syntax& literal, std::string_view text) {
+  std::string filled;
+  for (size_t i = 0; i < text.size() && !context.failed(); ++i) {
+    const bool is_doubled =
+        (text[i] == '{' || text[i] == '}') && text.substr(i + 1).starts_with(text[i]);
+    if (text[i] != '{' || is_doubled) {
+      filled += text[i];
+      i += is_doubled;
+      continue;
+    }
+    const size_t end = text.find_first_of(":}", i);
+    if (end == std::string_view::npos || text[end] == ':') {
+      context.Fail(literal, kBadLiteral, "a field of an f-string must be an expression in braces");
+      break;
+    }
+    context.Spend(literal, end - i);
+    const Syntax& field = ParseQuoted(text.substr(i + 1, end - i - 1), literal.location,
+                                      context.arena, context.reporter);
+    filled += Spell(context, Elaborate(context, field));
+    i = end;
   }
-  text.remove_prefix(absl::ascii_isalpha(text[0]));
+  return context.MakeText(literal, filled);
+}
+
+// The text of one literal, without its prefix, quotes and escapes.
+std::string_view Unquote(Context& context, const Syntax& literal, std::string_view text,
+                         bool is_raw) {
   const size_t width = text.size() >= 6 && text[1] == text[0] ? 3 : 1;
   text = text.substr(width, text.size() - 2 * width);
   if (text.find_first_of("\\\r") == std::string_view::npos) return text;
 
   const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
-  if (prefix == 'r') return context.Keep(lines);
+  if (is_raw) return context.MakeText(literal, lines);
   std::string decoded;
   if (!absl::CUnescape(absl::StrReplaceAll(lines, {{"\\\\", "\\\\"}, {"\\\n", ""}}), &decoded) ||
       ValidPrefix(decoded).size() != decoded.size()) {
-    context.Fail(literal, "the string has an escape that is unknown, or that is not UTF-8");
+    context.Fail(literal, kBadLiteral,
+                 "the string has an escape that is unknown, or that is not UTF-8");
   }
-  return context.Keep(decoded);
+  return context.MakeText(literal, decoded);
+}
+
+std::string_view Decode(Context& context, const Syntax& literal) {
+  const std::string_view prefix = literal.text.substr(0, literal.text.find_first_of("\"'"));
+  const auto has = [&](std::string_view letter) {
+    return prefix.find_first_of(letter) != std::string_view::npos;
+  };
+  if (has("bB")) context.Fail(literal, kUnsupported, "byte strings are not supported");
+  const std::string_view text =
+      Unquote(context, literal, literal.text.substr(prefix.size()), has("rR"));
+  return has("fF") ? Interpolate(context, literal, text) : text;
 }
 
 }  // namespace
@@ -157,13 +188,15 @@ Meaning EvaluateNumber(Context& context, const Syntax& literal) {
       std::ranges::any_of(text, [](char c) { return c == '.' || DigitOf(c) == 14; })) {
     double number = 0;
     if (absl::SimpleAtod(absl::StrReplaceAll(text, {{"_", ""}}), &number)) return number;
-    return context.Fail(literal, "'", text, "' is not a number");
+    return context.Fail(literal, kBadLiteral, "'", text, "' is not a number");
   }
   WideInt number = 0;
   for (const char c : text.substr(radix == 10 ? 0 : 2)) {
     if (c == '_') continue;
-    if (DigitOf(c) >= radix) return context.Fail(literal, "'", text, "' is not a number");
-    if (number >= kIntegerLimit / 16) return context.Fail(literal, "the integer is too large");
+    if (DigitOf(c) >= radix)
+      return context.Fail(literal, kBadLiteral, "'", text, "' is not a number");
+    if (number >= kIntegerLimit / 16)
+      return context.Fail(literal, kBadLiteral, "the integer is too large");
     number = number * radix + DigitOf(c);
   }
   return number;
@@ -173,33 +206,32 @@ Meaning EvaluateString(Context& context, const Syntax& literal) {
   if (literal.children.empty()) return Decode(context, literal);
   std::string joined(Decode(context, literal));
   for (const Syntax* next : literal.children) joined += Decode(context, *next);
-  return context.Keep(joined);
+  return context.MakeText(literal, joined);
 }
 
-bool IsTruthy(const Operand& number) { return FloatOf(number) != 0; }
+double FloatOf(const Operand& number) {
+  return number.Is<double>() ? *number.As<double>() : static_cast<double>(IntegerOf(number));
+}
 
 Meaning ComputeInPython(Context& context, const Syntax& at, Op op, const Operand& left,
                         const Operand& right) {
-  if (op == Op::kAnd || op == Op::kOr) {
-    return (IsTruthy(left) == (op == Op::kAnd) ? right : left).meaning;
-  }
-  if ((op == Op::kDiv || op == Op::kFloorDiv || op == Op::kFloorMod) && !IsTruthy(right)) {
-    return context.Fail(at, "division by zero");
+  if ((op == Op::kDiv || op == Op::kFloorDiv || op == Op::kFloorMod) && FloatOf(right) == 0) {
+    return context.Fail(at, kBadConstant, "division by zero");
   }
   if (left.Is<double>() || right.Is<double>() || op == Op::kDiv ||
       (op == Op::kPow && FloatOf(right) < 0)) {
     const double a = FloatOf(left), b = FloatOf(right);
     if (const std::optional<bool> truth = Compare(op, a, b)) return *truth;
     if (const std::optional<double> result = ComputeFloat(op, a, b)) return *result;
-    return context.Fail(at, "'", at.text, "' takes integers, not floats");
+    return context.Fail(at, kBadConstant, "'", at.text, "' takes integers, not floats");
   }
   const WideInt a = IntegerOf(left), b = IntegerOf(right);
   if (const std::optional<bool> truth = Compare(op, a, b)) return *truth;
   if ((op == Op::kShiftLeft || op == Op::kShiftRight) && b < 0) {
-    return context.Fail(at, "the count of a shift is negative");
+    return context.Fail(at, kBadConstant, "the count of a shift is negative");
   }
   if (const std::optional<WideInt> result = ComputeInteger(op, a, b)) return *result;
-  return context.Fail(at, "the integer is too large");
+  return context.Fail(at, kBadConstant, "the integer is too large");
 }
 
 }  // namespace kiln::script

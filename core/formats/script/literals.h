@@ -13,6 +13,6 @@ Meaning ComputeInPython(Context& context, const Syntax& at, Op op, const Operand
                         const Operand& right);
 
 // Of a bare number.
-bool IsTruthy(const Operand& number);
+double FloatOf(const Operand& number);
 
 }  // namespace kiln::script

@@ -4,42 +4,48 @@
 #include "absl/strings/str_cat.h"
 
 namespace kiln::script {
+namespace {
+
+std::string DescribeNode(Node node) {
+  if (node.Is<Buffer>()) return absl::StrCat("the buffer '", Buffer(node).name(), "'");
+  if (node.Is<Region>()) return "a region";
+  if (node.type() == Type::kVoid) return "a call that gives no value";
+  return absl::StrCat("a value of type ", Name(node.type()));
+}
+
+}  // namespace
 
 std::string Describe(const Operand& operand) {
   using Text = std::string;
   return std::visit(absl::Overload{
                         [](None) -> Text { return "None"; },
+                        [](Poison) -> Text { return "a mistake"; },
                         [](bool) -> Text { return "a bool"; },
                         [](WideInt) -> Text { return "an integer"; },
                         [](double) -> Text { return "a float"; },
                         [](std::string_view) -> Text { return "a string"; },
                         [](List list) -> Text { return list.is_dict ? "a dict" : "a tuple"; },
-                        [](Node node) -> Text {
-                          if (node.Is<AnyExpr>()) {
-                            return absl::StrCat("a value of type ", Name(node.type()));
-                          }
-                          return node.Is<Buffer>()
-                                     ? absl::StrCat("the buffer '", Buffer(node).name(), "'")
-                                     : "a region";
-                        },
+                        [](Node node) -> Text { return DescribeNode(node); },
                         [](Type type) -> Text { return absl::StrCat("the type ", Name(type)); },
                         [](Namespace) -> Text { return "a module"; },
                         [](const Builder*) -> Text { return "a function"; },
-                        [](const Spelling*) -> Text { return "a function"; },
+                        [](Op) -> Text { return "an operator"; },
+                        [](const Macro*) -> Text { return "a macro"; },
+                        [](Definition*) -> Text { return "a function"; },
+                        [](Class) -> Text { return "a module"; },
+                        [](GivenConstant*) -> Text { return "a constant"; },
                         [](Unsupported unsupported) -> Text { return Text(unsupported.what); },
-                        [](FunctionDecorator) -> Text { return "a decorator"; },
-                        [](ModuleDecorator) -> Text { return "a decorator"; },
-                        [](HandleType) -> Text { return "the type T.handle"; },
+                        [](Decorator) -> Text { return "a decorator"; },
                         [](LetType) -> Text { return "the type T.let"; },
-                        [](Handle) -> Text { return "a handle"; },
-                        [](Local) -> Text { return "a local"; },
+                        [](BufferType) -> Text { return "the type of a buffer"; },
+                        [](Layout) -> Text { return "a layout"; },
+                        [](ThreadTag) -> Text { return "a thread that is not launched"; },
+                        [](Alias alias) -> Text { return Describe(*alias.operand); },
                         [](NewSymbol) -> Text { return "the declaration of a symbol"; },
-                        [](NewBuffer) -> Text { return "the declaration of a buffer"; },
                         [](NewAxis) -> Text { return "the declaration of an axis"; },
                         [](NewLoop) -> Text { return "a loop's range"; },
                         [](NewBlock) -> Text { return "a block, which needs 'with'"; },
                         [](NewInit) -> Text { return "T.init(), which needs 'with'"; },
-                        [](NewAnnotated) -> Text { return "an attribute"; },
                     },
                     operand.meaning);
 }

@@ -8,31 +8,32 @@
 #include <string_view>
 #include <variant>
 
+#include "absl/container/inlined_vector.h"
 #include "core/formats/script/syntax.h"
-#include "core/formats/spellings.h"
 #include "core/ir/nodes.h"
 
 namespace kiln::script {
 
-class Arguments;
-class Context;
 struct Operand;
 
-// Also the stand-in after a mistake.
 struct None {};
+
+// Stands for whatever had a mistake. What uses it fails too, but in silence.
+struct Poison {};
 
 // A tuple, a list, or a dict as keys and values in turn. The Context owns the items.
 struct List {
   std::span<const Operand> items() const;
 
   const Operand* first = nullptr;
-  uint32_t size = 0;
   // Constants may nest and double without end, so the Context bounds these.
+  uint32_t size = 0;
   uint32_t tree_size = 1;
   uint16_t depth = 0;
   bool is_dict = false;
 };
 
+// kMethod holds what can be called on a buffer or a value.
 enum class Namespace : uint8_t {
   kPython,
   kPackages,
@@ -43,57 +44,72 @@ enum class Namespace : uint8_t {
   kAxis,
   kI,
   kR,
-  kBuffer
+  kMethod
 };
 
-// A function of the table in builders.h.
+// Of builders.h, macros.h and functions.h.
 struct Builder;
+struct Macro;
+struct Definition;
+
+// An @I.ir_module.
+struct Class {
+  const Syntax* definition;
+};
+
+// One of ReadOptions::constants, which is evaluated when it is first used.
+struct GivenConstant;
 
 // Something real that Kiln does not read. Using it is a mistake; importing it is not.
 struct Unsupported {
   std::string_view what;
 };
 
-// @T.prim_func and @I.ir_module.
-struct FunctionDecorator {
-  bool is_private = false;
-};
-struct ModuleDecorator {};
+struct Decorator {
+  enum Target : uint8_t { kFunction, kMacro, kModule };
 
-// The annotations T.handle, and T.let or T.let[type].
-struct HandleType {};
+  Target target;
+  bool is_private = false;
+  bool is_hygienic = true;
+};
+
+// The annotation T.let or T.let[type].
 struct LetType {
   Type type = Type::kVoid;
 };
 
-// A parameter that T.match_buffer is to give a shape.
-struct Handle {
-  size_t parameter;
+// T.Buffer(...) or T.Tensor(...), which describes a buffer and declares none.
+struct BufferType {
+  Buffer unnamed;
+  // Whether an argument or a region is to give it an offset.
+  bool has_free_offset = false;
 };
 
-// A mutable local: reading its name loads the buffer's one element.
-struct Local {
-  Buffer buffer;
+// T.S[extents : strides], on memory alone.
+struct Layout {
+  Tuple extents, strides;
+};
+
+// What T.env_thread gives, and T.launch_thread binds.
+struct ThreadTag {
+  std::string_view tag;
+};
+
+// A builder's way to set Operand::is_alias.
+struct Alias {
+  const Operand* operand;
 };
 
 // Nodes are immutable and have names, so these wait for the statement that names them.
 struct NewSymbol {
   Type type;
 };
-struct NewBuffer {
-  enum Storage : uint8_t { kArgument, kMatch, kBlock, kSuite };
-
-  Buffer unnamed;
-  Storage storage;
-  // The handle of a kMatch.
-  size_t parameter = 0;
-};
 struct NewAxis {
   BlockAxis unbound;
   Type type;
 };
 
-// These wait for their suite. Each lacks its body, and a loop its variable.
+// These wait for their suite. A loop lacks its variable and its body.
 struct NewLoop {
   For header;
 };
@@ -101,16 +117,12 @@ struct NewBlock {
   std::string_view name;
 };
 struct NewInit {};
-struct NewAnnotated {
-  Annotated header;
-};
 
-// A Node is an expression, a buffer or a region.
-using Meaning =
-    std::variant<None, bool, WideInt, double, std::string_view, List, Node, Type, Namespace,
-                 const Builder*, const Spelling*, Unsupported, FunctionDecorator, ModuleDecorator,
-                 HandleType, LetType, Handle, Local, NewSymbol, NewBuffer, NewAxis, NewLoop,
-                 NewBlock, NewInit, NewAnnotated>;
+// A Node is an expression, a buffer or a region. A mutable local is the Load of its one element.
+using Meaning = std::variant<None, Poison, bool, WideInt, double, std::string_view, List, Node,
+                             Type, Namespace, const Builder*, Op, const Macro*, Definition*, Class,
+                             GivenConstant*, Unsupported, Decorator, LetType, BufferType, Layout,
+                             ThreadTag, Alias, NewSymbol, NewAxis, NewLoop, NewBlock, NewInit>;
 
 // A meaning, and where to point if it does not suit.
 struct Operand {
@@ -128,14 +140,26 @@ struct Operand {
     return Is<Node>() && As<Node>()->Is<View>() ? *As<Node>() : Node();
   }
   bool IsBareNumber() const { return Is<bool>() || Is<WideInt>() || Is<double>(); }
+  bool IsSequence() const { return Is<List>() && !As<List>()->is_dict; }
+  bool IsDict() const { return Is<List>() && As<List>()->is_dict; }
+  bool MayNameType() const { return Is<Type>() || Is<std::string_view>(); }
 
   Meaning meaning;
   const Syntax* at = nullptr;
+  // Whether `name = this` only names it, and declares no variable: T.meta_var.
+  bool is_alias = false;
 };
+
+using Operands = absl::InlinedVector<Operand, 4>;
 
 inline std::span<const Operand> List::items() const { return {first, size}; }
 
-// For messages: "a string", "a float32 value".
+// The items of a tuple, or else the operand alone.
+inline std::span<const Operand> ItemsOf(const Operand& operand) {
+  return operand.IsSequence() ? operand.As<List>()->items() : std::span(&operand, 1);
+}
+
+// For messages: "a string", "the buffer 'A'".
 std::string Describe(const Operand& operand);
 
 }  // namespace kiln::script

@@ -1,13 +1,18 @@
 #include "core/formats/script/parser.h"
 
 #include "core/formats/script/expression_parser.h"
-#include "core/ir/verifier.h"
 
 namespace kiln::script {
 namespace {
 
 // A class and a function are suites too, and do not count against the limit.
 constexpr uint32_t kMaxSuiteDepth = kMaxStatementNesting + 2;
+
+// Whether this is `__name__ == "__main__"`, under which Python runs nothing on import.
+bool IsMainGuard(const Syntax& condition) {
+  return condition.form == Form::kBinary && condition.text == "==" &&
+         (condition[0].text == "__name__" || condition[1].text == "__name__");
+}
 
 class Parser : ExpressionParser {
  public:
@@ -22,14 +27,16 @@ class Parser : ExpressionParser {
     const Tree expression = ParseExpression();
     Expect(Token::kNewline, "the end of the string");
     Expect(Token::kEnd, "the end of the string");
-    return expression;
+    return failed() ? Recover() : expression;
   }
 
  private:
   // Pushes the statements of one line, or one statement with its suites.
   void ParseStatement() {
     if (At(Token::kIndent)) {
-      Fail(token_.location, "unexpected indentation");
+      reporter_.Report(token_.location, kIndentation, "unexpected indentation");
+      const Tree suite = ParseIndented();
+      pending_.insert(pending_.end(), suite->children.begin(), suite->children.end());
     } else if (const Tree compound = ParseCompound()) {
       pending_.push_back(compound);
     } else {
@@ -39,14 +46,14 @@ class Parser : ExpressionParser {
 
   Tree ParseCompound() {
     const Location location = token_.location;
-    if (Accept("for")) {
-      const Tree target = ParseExpressions(python::Precedence::kBitOr);
-      Expect("in");
-      return Make(Form::kFor, location, {}, {target, ParseExpressions(), ParseSuite()});
-    }
+    if (Accept("for")) return ParseFor(location);
     if (Accept("with")) return ParseWith(location);
     if (Accept("if")) return ParseIf(location);
-    if (Accept("while")) return Make(Form::kWhile, location, {}, {ParseExpression(), ParseSuite()});
+    if (Accept("while")) {
+      Tree condition = ParseExpression();
+      const Tree suite = ParseSuite(condition);
+      return Make(Form::kWhile, location, {}, {condition, suite});
+    }
     return At("@") || At("def") || At("class") ? ParseDefinition() : nullptr;
   }
 
@@ -55,77 +62,136 @@ class Parser : ExpressionParser {
     const Location location = token_.location;
     const size_t first = pending_.size();
     if (++suite_depth_ > kMaxSuiteDepth) {
-      Fail(location, "the source exceeds the limit of ", kMaxStatementNesting,
+      Fail(location, kLimit, "the source exceeds the limit of ", kMaxStatementNesting,
            " nested statements");
+    } else {
+      parse();
     }
-    parse();
     --suite_depth_;
     return Finish(Form::kSuite, location, {}, first);
   }
 
-  Tree ParseSuite() {
-    Expect(":");
+  // Empty unless an indented suite comes next.
+  Tree ParseIndented() {
     return Nested([&] {
-      if (!Accept(Token::kNewline)) return ParseSimpleLine();
-      Expect(Token::kIndent, "an indented suite");
+      if (!Accept(Token::kIndent)) return;
       while (!At(Token::kEnd) && !Accept(Token::kDedent)) ParseStatement();
     });
   }
 
+  // From the colon on. If the line has a mistake, a kBroken takes the place of `header`.
+  Tree ParseSuite(Tree& header) {
+    if (At(Token::kNewline)) {
+      reporter_.Report(token_.location, kSyntax, "expected ':', not the end of the line");
+    } else {
+      Expect(":");
+    }
+    if (failed()) {
+      header = Recover();
+    } else if (!Accept(Token::kNewline)) {
+      return Nested([&] { ParseSimpleLine(); });
+    } else if (!At(Token::kIndent)) {
+      reporter_.Report(token_.location, kIndentation, "expected an indented suite");
+      return Nested([&] {
+        while (!At(Token::kEnd) && !At(Token::kDedent) && !At("@") && !At("else") && !At("elif")) {
+          ParseStatement();
+        }
+      });
+    }
+    return ParseIndented();
+  }
+
+  // Passes over any Python at all.
+  Tree SkipSuite() {
+    int depth = 0;
+    while (!At(Token::kEnd)) {
+      const Token::Kind kind = Advance().kind;
+      depth += (kind == Token::kIndent) - (kind == Token::kDedent);
+      if (depth == 0 && (kind == Token::kNewline || kind == Token::kDedent) &&
+          !At(Token::kIndent)) {
+        return Make(Form::kSuite, token_.location, {});
+      }
+    }
+    FailExpecting("the end of the line");
+    return Make(Form::kSuite, token_.location, {});
+  }
+
+  Tree ParseFor(Location location) {
+    const Tree target = ParseExpressions(python::Precedence::kBitOr);
+    Expect("in");
+    Tree iterable = ParseExpressions();
+    const Tree suite = ParseSuite(iterable);
+    return Make(Form::kFor, location, {},
+                {iterable->form == Form::kBroken ? nullptr : target, iterable, suite});
+  }
+
   Tree ParseIf(Location location) {
-    const Tree condition = ParseExpression();
-    const Tree then_suite = ParseSuite();
+    Tree condition = ParseExpression();
+    const Tree then_suite =
+        At(":") && IsMainGuard(*condition) ? SkipSuite() : ParseSuite(condition);
     Tree else_suite = nullptr;
     if (At("elif")) {
       else_suite = Nested([&] { pending_.push_back(ParseIf(Advance().location)); });
     } else if (Accept("else")) {
-      else_suite = ParseSuite();
+      else_suite = ParseSuite(condition);
     }
     return Make(Form::kIf, location, {}, {condition, then_suite, else_suite});
   }
 
   Tree ParseWith(Location location) {
-    const Tree item = ParseExpression();
+    Tree item = ParseExpression();
     const Tree target = Accept("as") ? ParseExpression() : nullptr;
     const Tree suite =
-        Accept(",") ? Nested([&] { pending_.push_back(ParseWith(location)); }) : ParseSuite();
+        Accept(",") ? Nested([&] { pending_.push_back(ParseWith(location)); }) : ParseSuite(item);
     return Make(Form::kWith, location, {}, {item, target, suite});
   }
 
   Tree ParseDefinition() {
     const size_t first = pending_.size();
     while (Accept("@")) {
-      pending_.push_back(ParseExpression());
+      const Tree decorator = ParseExpression();
       Expect(Token::kNewline, "the end of the line");
+      pending_.push_back(failed() ? Recover() : decorator);
     }
     const Location location = token_.location;
-    const Tree decorators = Finish(Form::kTuple, location, {}, first);
+    Tree decorators = Finish(Form::kTuple, location, {}, first);
     const bool is_class = Accept("class");
-    if (!is_class) Expect("def");
+    if (!is_class && !Accept("def")) {
+      reporter_.Report(location, kSyntax, "expected 'def' or 'class' after a decorator");
+      return Make(Form::kBroken, location, {});
+    }
     const std::string_view name = Expect(Token::kName, "a name").text;
     if (is_class) {
       if (Accept("(")) ParseItems(")", [&] { ParseExpression(); });
-      return Make(Form::kClass, location, name, {decorators, ParseSuite()});
+      const Tree suite = ParseSuite(decorators);
+      return Make(Form::kClass, location, name, {decorators, suite});
     }
     const Tree symbols = Accept("[") ? ParseParameters("]") : Make(Form::kTuple, location, {});
     Expect("(");
     const Tree parameters = ParseParameters(")");
-    if (Accept("->")) ParseExpression();
-    return Make(Form::kFunction, location, name, {decorators, symbols, parameters, ParseSuite()});
+    const Tree result = Accept("->") ? ParseExpression() : nullptr;
+    const Tree suite = ParseSuite(decorators);
+    return Make(Form::kFunction, location, name, {decorators, symbols, parameters, result, suite});
   }
 
   Tree ParseParameters(std::string_view close) {
     const size_t first = pending_.size();
     ParseItems(close, [&] {
+      // Kiln lets any argument be given by position or by name, so it has no use for these marks.
+      const bool is_starred = Accept("*");
+      if (is_starred ? At(",") : Accept("/")) return;
       const Token name = Expect(Token::kName, "a parameter's name");
-      const Tree annotation = Accept(":") ? ParseExpression() : nullptr;
-      if (At("=")) Fail(token_.location, "default values of parameters are not supported");
-      pending_.push_back(Make(Form::kParameter, name.location, name.text, {annotation}));
+      const Tree parameter = Make(
+          Form::kParameter, name.location, name.text,
+          {Accept(":") ? ParseExpression() : nullptr, Accept("=") ? ParseExpression() : nullptr});
+      pending_.push_back(is_starred ? Make(Form::kStarred, name.location, name.text, {parameter})
+                                    : parameter);
     });
     return Finish(Form::kTuple, token_.location, {}, first);
   }
 
   void ParseSimpleLine() {
+    const size_t first = pending_.size();
     do {
       if (At("import") || At("from")) {
         ParseImport();
@@ -134,6 +200,11 @@ class Parser : ExpressionParser {
       }
     } while (Accept(";") && !At(Token::kNewline));
     Expect(Token::kNewline, "the end of the line");
+    if (!failed()) return;
+    pending_.resize(first);
+    pending_.push_back(Recover());
+    // It may have been meant as a header.
+    if (At(Token::kIndent)) ParseIndented();
   }
 
   Tree ParseSimple() {
@@ -153,7 +224,7 @@ class Parser : ExpressionParser {
       return Make(Form::kAnnotated, start.location, {},
                   {target, ParseExpression(), Accept("=") ? ParseExpressions() : nullptr});
     }
-    if (At(Token::kSymbol) && token_.text.ends_with('=')) {
+    if (At(Token::kSymbol) && token_.text.ends_with('=') && token_.text != "!=") {
       const std::string_view symbol = token_.text.substr(0, token_.text.size() - 1);
       Advance();
       return Make(Form::kAugmented, start.location, symbol, {target, ParseExpressions()});
@@ -187,7 +258,9 @@ class Parser : ExpressionParser {
     const size_t path_start = pending_.size();
     PushDottedName();
     const Tree path = Finish(Form::kTuple, location, {}, path_start);
-    if (path->children.size() > kMaxStatementNesting) Fail(location, "the import is too deep");
+    if (path->children.size() > kMaxStatementNesting) {
+      Fail(location, kLimit, "the import exceeds the limit of ", kMaxStatementNesting, " parts");
+    };
     Expect("import");
     const bool is_bracketed = Accept("(");
     do {

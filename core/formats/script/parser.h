@@ -1,9 +1,9 @@
-// Text to syntax tree. After a mistake the tree is incomplete, and must not be used.
+// Text to syntax tree. A line with a mistake becomes a kBroken, and parsing goes on. Once the
+// reporter has stopped, the tree must not be used.
 #pragma once
 
 #include <string_view>
 
-#include "core/formats/script/reporter.h"
 #include "core/formats/script/syntax.h"
 
 namespace kiln::script {

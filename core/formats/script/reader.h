@@ -1,18 +1,22 @@
 // Reads TVMScript, and executes none of it.
 //
-//   lexer -> parser -> syntax tree -> reader, functions, statements, expressions -> IR
+//   lexer -> parser -> syntax tree -> functions, statements, expressions -> IR
 //
-// The last four elaborate the tree in a Context. They look names up in the tables of builders.h,
-// and pass around the values of meaning.h.
+// The last three elaborate the tree in a Context, and pass around the values of meaning.h. A name
+// is found in the script's scopes.h or else among the language's members.h, where it is a type, an
+// operator of operators.def or one of the builders.h.
 #pragma once
 
 #include <string_view>
 
+#include "core/formats/diagnostics.h"
 #include "core/formats/source.h"
 
 namespace kiln::script {
 
-// The module is yet to be verified.
-ReadResult ReadModule(Store& store, std::string_view text);
+// The module is yet to be verified. A function that has a reported mistake is left out, or lacks
+// its body. Null if the reporter has stopped, or the source is not text.
+Module ReadModule(Store& store, std::string_view text, const ReadOptions& options,
+                  Reporter& reporter);
 
 }  // namespace kiln::script

@@ -1,165 +1,121 @@
-// The builders of buffers, loops, blocks and attributes.
+// The builders of loops, blocks, attributes and other statements.
 #include <algorithm>
 #include <ranges>
-#include <tuple>
-#include <vector>
 
 #include "core/formats/script/builders.h"
 #include "core/formats/script/coercions.h"
-#include "core/formats/script/expressions.h"
+#include "core/formats/script/statements.h"
+#include "core/formats/script/suite.h"
+#include "core/formats/spellings.h"
 #include "core/ir/builder.h"
-#include "core/ir/verifier.h"
 
 namespace kiln::script {
 namespace {
 
-// ---- Buffers
-
-struct BufferArguments {
-  Operand shape, dtype, data, strides, elem_offset, scope, align, offset_factor, layout;
-};
-
-Nodes ToSizes(Context& context, const Operand& sizes) {
-  if (ItemsOf(sizes).size() > kMaxRank) {
-    context.Fail(*sizes.at, "the buffer exceeds the limit of ", kMaxRank, " dimensions");
-    return {};
-  }
-  Nodes exprs;
-  for (const Operand& size : ItemsOf(sizes)) exprs.push_back(ToSize(context, size));
-  return exprs;
-}
-
-// Kiln assumes no alignment, so `align` is ignored, as is the factor of `offset_factor`.
-NewBuffer DescribeBuffer(Context& context, const BufferArguments& given,
-                         NewBuffer::Storage storage) {
-  Buffer::Fields fields = {
-      .shape = ToSizes(context, given.shape),
-      .scope = given.scope.Is<None>() ? "global" : ToString(context, given.scope),
-      .type = given.dtype.Is<None>() ? Type::kFloat32 : ToType(context, given.dtype)};
-  if (!given.strides.Is<None>()) fields.strides = ToSizes(context, given.strides);
-  // The verifier would refuse these too, but could not point at them.
-  if (std::ranges::any_of(fields.shape, [](Expr e) { return ConstantInt(e).value_or(0) < 0; })) {
-    context.Fail(*given.shape.at, "an extent cannot be negative");
-  }
-  if (!fields.strides.empty() && fields.strides.size() != fields.shape.size()) {
-    context.Fail(*given.strides.at, "there must be one stride for each dimension");
-  }
-  if (!given.elem_offset.Is<None>()) {
-    fields.offset = ToSize(context, given.elem_offset);
-  } else if (storage <= NewBuffer::kMatch && !given.offset_factor.Is<None>() &&
-             ConstantInt(ToInteger(context, given.offset_factor, "offset_factor")) != 0) {
-    const Type type = fields.shape.empty() ? Type::kInt32 : fields.shape[0].type();
-    fields.offset = MakeVar(context.store, "elem_offset", type);
-  }
-  if (!given.data.Is<None>()) context.Fail(*given.data.at, "Kiln does not support views ('data')");
-  if (!given.layout.Is<None>() && ToString(context, given.layout) != "default") {
-    context.Fail(*given.layout.at, "Kiln does not support layouts");
-  }
-  return {Buffer::Make(context.store, fields), storage};
-}
-
-BufferArguments BindBuffer(const Arguments& arguments) {
-  return std::make_from_tuple<BufferArguments>(
-      arguments.Bind({"shape", "dtype", "data", "strides", "elem_offset", "scope", "align",
-                      "offset_factor", "layout"},
-                     1));
-}
-
-template <NewBuffer::Storage kStorage>
-Meaning BuildBuffer(Context& context, const Arguments& arguments) {
-  return DescribeBuffer(context, BindBuffer(arguments), kStorage);
-}
-
-Meaning BuildAllocation(Context& context, const Arguments& arguments) {
-  return DescribeBuffer(
-      context, BindBuffer(arguments),
-      context.dialect == Dialect::kClassic ? NewBuffer::kBlock : NewBuffer::kSuite);
-}
-
-// T.alloc_local and T.alloc_shared.
-Meaning BuildAllocationInScope(Context& context, const Arguments& arguments) {
-  BufferArguments given = BindBuffer(arguments);
-  given.scope.meaning = arguments.name().substr(arguments.name().find('_') + 1);
-  return DescribeBuffer(context, given, NewBuffer::kSuite);
-}
-
-Meaning BuildMatch(Context& context, const Arguments& arguments) {
-  const auto [source, shape, dtype, data, strides, offset, scope, align, factor, layout] =
-      arguments.Bind({"param", "shape", "dtype", "data", "strides", "elem_offset", "scope", "align",
-                      "offset_factor", "layout"},
-                     2);
-  if (source.Is<Node>()) {
-    return context.Fail(*source.at, "Kiln does not support T.match_buffer on a sub-region");
-  }
-  if (!source.Is<Handle>()) return context.FailExpecting("a parameter of type T.handle", source);
-  NewBuffer buffer =
-      DescribeBuffer(context, {shape, dtype, data, strides, offset, scope, align, factor, layout},
-                     NewBuffer::kMatch);
-  buffer.parameter = source.As<Handle>()->parameter;
-  if (context.function->parameters[buffer.parameter]) {
-    return context.Fail(*source.at, "the handle '", source.at->text, "' is matched twice");
-  }
-  return buffer;
-}
-
 // ---- Loops
 
-For::Fields LoopOver(Range range, LoopKind kind) {
-  return {.loop_kind = kind, .begin = range.begin(), .extent = range.extent()};
-}
-
 struct LoopArguments {
-  Operand start, stop, step, annotations, thread;
+  Operand start, stop, step, annotations, dtype, thread;
 };
 
-NewLoop DescribeLoop(Context& context, const LoopArguments& given, LoopKind kind) {
-  For::Fields fields = LoopOver(given.stop.Is<None>() ? ToRange(context, {}, given.start)
-                                                      : ToRange(context, given.start, given.stop),
-                                kind);
+For::Fields LoopOver(Context& context, Range range, const Operand& dtype, LoopKind kind) {
+  Type type = range.begin().type();
+  if (!dtype.Is<None>()) {
+    type = ToInteger(context, {MakeVar(context.store, "", ToType(context, dtype)), dtype.at},
+                     "a loop's variable")
+               .type();
+  }
+  return {.loop_kind = kind,
+          .begin = Convert(type, range.begin()),
+          .extent = Convert(type, range.extent())};
+}
+
+// Only a `for` statement needs the step to be positive.
+For::Fields DescribeLoop(Context& context, const LoopArguments& given, LoopKind kind) {
+  const Range range = given.stop.Is<None>() ? ToRange(context, {}, given.start)
+                                            : ToRange(context, given.start, given.stop);
+  For::Fields fields = LoopOver(context, range, given.dtype, kind);
   if (!given.step.Is<None>()) {
     fields.step = Convert(fields.begin.type(), ToInteger(context, given.step, "a step"));
-    if (ConstantInt(fields.step).value_or(1) <= 0) {
-      context.Fail(*given.step.at, "a step must be positive");
-    }
   }
   if (kind == LoopKind::kThreadBound) fields.thread = ToString(context, given.thread);
   fields.annotations = ToAnnotations(context, given.annotations);
-  return {For::Make(context.store, fields)};
+  return fields;
 }
 
 template <LoopKind kKind>
 Meaning BuildLoop(Context& context, const Arguments& arguments) {
-  const auto [start, stop, step, annotations] =
-      arguments.Bind({"start", "stop", "step", "annotations"}, 1);
-  return DescribeLoop(context, {start, stop, step, annotations}, kKind);
+  const auto [start, stop, step, annotations, dtype, unroll] =
+      arguments.Bind({"start", "stop", "step", "annotations", "dtype", "unroll"}, 1);
+  For::Fields fields = DescribeLoop(context, {start, stop, step, annotations, dtype}, kKind);
+  if (!unroll.Is<None>()) {
+    const bool disables = unroll.Is<bool>() && !*unroll.As<bool>();
+    fields.annotations.push_back(Annotation::Make(
+        context.store,
+        {.key = disables ? "disable_unroll" : "pragma_unroll",
+         .value = disables ? MakeBool(context.store, true) : ToExpr(context, unroll)}));
+  }
+  return NewLoop{For::Make(context.store, fields)};
 }
 
 Meaning BuildThreadBinding(Context& context, const Arguments& arguments) {
-  auto [start, stop, thread, step, annotations] =
-      arguments.Bind({"start", "stop", "thread", "step", "annotations"}, 1);
+  auto [start, stop, thread, step, annotations, dtype] =
+      arguments.Bind({"start", "stop", "thread", "step", "annotations", "dtype"}, 1);
   if (stop.Is<std::string_view>() && thread.Is<None>()) std::swap(stop, thread);
-  return DescribeLoop(context, {start, stop, step, annotations, thread}, LoopKind::kThreadBound);
+  return NewLoop{For::Make(context.store,
+                           DescribeLoop(context, {start, stop, step, annotations, dtype, thread},
+                                        LoopKind::kThreadBound))};
 }
 
+// Each is an extent, or (start, extent).
 Meaning BuildGrid(Context& context, const Arguments& arguments) {
-  std::vector<Operand> loops;
-  for (const Operand& domain : arguments.Variadic()) {
-    const For header =
-        For::Make(context.store, LoopOver(ToRange(context, domain), LoopKind::kSerial));
-    loops.push_back({NewLoop{header}, domain.at});
+  const Operand dtype =
+      Arguments(context, arguments.call(), arguments.named(), 0).Bind({"dtype"}, 0)[0];
+  Operands loops;
+  for (const Operand& domain : arguments.positional()) {
+    const std::span<const Operand> parts = ItemsOf(domain);
+    Range range = ToRange(context, {}, parts.size() == 2 ? parts[1] : domain);
+    if (parts.size() == 2) {
+      const Expr start = ToInteger(context, parts[0], "a bound of a range");
+      const Type type = Promote(start.type(), range.extent().type());
+      range = range.With({.begin = Convert(type, start), .extent = range.extent()});
+    }
+    loops.push_back(
+        {NewLoop{For::Make(context.store, LoopOver(context, range, dtype, LoopKind::kSerial))},
+         domain.at});
   }
   return context.MakeList(arguments.call(), loops);
+}
+
+Meaning BuildThreadTag(Context& context, const Arguments& arguments) {
+  return ThreadTag{ToString(context, arguments.Bind({"thread_tag", "dtype"}, 1)[0])};
+}
+
+// A loop over the rest of the suite.
+Meaning BuildLaunch(Context& context, const Arguments& arguments) {
+  auto [thread, extent] = arguments.Bind({"thread", "extent"}, 2);
+  const bool is_declared = thread.Is<ThreadTag>() && thread.at->form == Form::kName;
+  if (is_declared) thread.meaning = std::string_view(thread.As<ThreadTag>()->tag);
+  For::Fields fields =
+      DescribeLoop(context, {.start = extent, .thread = thread}, LoopKind::kThreadBound);
+  fields.var = MakeVar(context.store,
+                       is_declared ? thread.at->text : context.NameFor(arguments.call(), "thread"),
+                       fields.begin.type());
+  if (is_declared) context.scopes.Define(*thread.at, fields.var);
+  context.place.function->loop_ranges[fields.var] = ToRange(context, {}, extent);
+  context.place.suite->Open(For::Make(context.store, fields, context.place.suite->line));
+  return context.MakeAlias({fields.var, &arguments.call()});
 }
 
 // ---- Blocks
 
 Meaning BuildBlock(Context& context, const Arguments& arguments) {
-  const Operand name = arguments.Bind({"name"}, 0)[0];
+  const Operand name = arguments.Bind({"name", "no_realize"}, 0)[0];
   return NewBlock{name.Is<None>() ? "" : ToString(context, name)};
 }
 
-Meaning BuildInit(Context& context, const Arguments& arguments) {
-  if (!arguments.Variadic().empty()) context.Fail(arguments.call(), "T.init takes no arguments");
+Meaning BuildInit(Context& /*context*/, const Arguments& arguments) {
+  arguments.Bind({}, 0, {});
   return NewInit();
 }
 
@@ -173,7 +129,7 @@ Meaning BuildAxis(Context& context, const Arguments& arguments) {
   const auto [domain, binding, dtype] = arguments.Bind({"dom", "binding", "dtype"}, 2);
   const Range range = ToRange(context, domain);
   NewAxis axis = DescribeAxis(context, kKind, range, ToInteger(context, binding, "an axis"));
-  if (!dtype.Is<None>()) axis.type = ToType(context, dtype);
+  if (!dtype.Is<None>()) axis.type = LoopOver(context, range, dtype, {}).begin.type();
   return axis;
 }
 
@@ -182,17 +138,20 @@ Meaning BuildRemap(Context& context, const Arguments& arguments) {
   const std::string_view kinds = ToString(context, letters);
   const std::span<const Operand> values = ItemsOf(bindings);
   if (kinds.size() != values.size()) {
-    return context.Fail(arguments.call(), "T.axis.remap has ", kinds.size(), " kinds ('", kinds,
-                        "') for ", values.size(), " loop variables");
+    return context.Fail(arguments.call(), kUnpackCount, "T.axis.remap has ",
+                        Counted(kinds.size(), "kind"), " ('", kinds, "') for ",
+                        Counted(values.size(), "loop variable"));
   }
   if (kinds.find_first_not_of("SR") != std::string_view::npos) {
-    return context.Fail(*letters.at, "the kinds of T.axis.remap are S and R, not '", kinds, "'");
+    return context.Fail(*letters.at, kBadArgument, "the kinds of T.axis.remap are S and R, not '",
+                        kinds, "'");
   }
-  std::vector<Operand> axes;
+  const NodeMap<Range>& ranges = context.place.function->loop_ranges;
+  Operands axes;
   for (const Operand& value : values) {
-    const auto loop = context.function->loop_ranges.find(value.NodeOf<Var>());
-    if (loop == context.function->loop_ranges.end()) {
-      return context.FailExpecting("a loop's variable for T.axis.remap", value);
+    const auto loop = ranges.find(value.NodeOf<Var>());
+    if (loop == ranges.end()) {
+      return context.FailExpecting("a loop's variable for T.axis.remap", value, kBadArgument);
     }
     const AxisKind kind = kinds[axes.size()] == 'S' ? AxisKind::kSpatial : AxisKind::kReduce;
     axes.push_back({DescribeAxis(context, kind, loop->second, loop->first), value.at});
@@ -201,23 +160,30 @@ Meaning BuildRemap(Context& context, const Arguments& arguments) {
 }
 
 Meaning BuildWhere(Context& context, const Arguments& arguments) {
+  Block::Fields& block = *context.place.suite->block;
   Expr condition = ToCondition(context, arguments.Bind({"predicate"}, 1)[0]);
-  if (context.block->predicate) return context.Fail(arguments.call(), "a block has one T.where");
+  if (block.predicate)
+    return context.Fail(arguments.call(), kRedefinition, "a block has one T.where");
   // The predicate is decided before the axes are bound.
-  for (const BlockAxis axis : std::views::reverse(context.block->axes)) {
-    condition = Substitute(condition, axis.var(), Convert(axis.var().type(), axis.value()));
+  for (const BlockAxis axis : std::views::reverse(block.axes)) {
+    if (!condition.MayMention(axis.var()) ||
+        !context.Spend(arguments.call(), condition.tree_size()))
+      continue;
+    condition =
+        SubstituteInExpression(condition, {{axis.var(), Convert(axis.var().type(), axis.value())}});
   }
-  context.block->predicate = condition;
+  block.predicate = condition;
   return None();
 }
 
-template <Nodes Block::Fields::* kRegions>
+template <Nodes Block::Fields::* kRegions, bool Block::Fields::* kInfers>
 Meaning BuildRegions(Context& context, const Arguments& arguments) {
+  Block::Fields& block = *context.place.suite->block;
+  block.*kInfers = false;
   for (const Operand& argument : arguments.Variadic()) {
-    for (const Operand& region : ItemsOf(argument)) {
-      (context.block->*kRegions).push_back(ToRegion(context, region));
-    }
-    context.Spend(*argument.at, ItemsOf(argument).size());
+    if (argument.IsSequence() && !context.Spend(*argument.at, ItemsOf(argument).size())) break;
+    for (const Operand& region : ItemsOf(argument))
+      (block.*kRegions).push_back(ToRegion(context, region));
   }
   return None();
 }
@@ -231,11 +197,11 @@ None AddAnnotations(Context& context, const Arguments& arguments, Nodes& annotat
 }
 
 Meaning BuildBlockAttributes(Context& context, const Arguments& arguments) {
-  return AddAnnotations(context, arguments, context.block->annotations);
+  return AddAnnotations(context, arguments, context.place.suite->block->annotations);
 }
 
 Meaning BuildFunctionAttributes(Context& context, const Arguments& arguments) {
-  return AddAnnotations(context, arguments, context.function->annotations);
+  return AddAnnotations(context, arguments, context.place.function->annotations);
 }
 
 // T.attr({key: value}), or T.attr(subject, key, value), whose subject is not kept.
@@ -249,28 +215,65 @@ Meaning BuildAttribute(Context& context, const Arguments& arguments) {
   }
   for (const Annotation annotation : annotations) {
     if (!LaunchesThreads(annotation.key())) continue;
-    context.Fail(arguments.call(), "Kiln does not support native GPU kernels ('", annotation.key(),
-                 "')");
+    return context.Fail(arguments.call(), kUnsupported,
+                        "Kiln does not support native GPU kernels ('", annotation.key(), "')");
   }
-  return NewAnnotated{Annotated::Make(context.store, {.annotations = std::move(annotations)})};
+  Suite& suite = *context.place.suite;
+  suite.Open(Annotated::Make(context.store, {.annotations = std::move(annotations)}, suite.line));
+  return None();
 }
+
+// Under `with`, it only runs its body.
+Meaning BuildRegion(Context& /*context*/, const Arguments& /*arguments*/) { return None(); }
+
+// ---- Statements that are written as calls
 
 // A statement that is an expression is evaluated anyway.
 Meaning BuildEvaluate(Context& context, const Arguments& arguments) {
-  return ToExpr(context, arguments.Bind({"value"}, 1)[0]);
+  const Operand value = arguments.Bind({"value"}, 1)[0];
+  if (value.Is<None>() || value.Is<std::string_view>()) return None();
+  return value.NodeOf<AnyExpr>() ? value.meaning : ToExpr(context, value);
+}
+
+Meaning BuildBinding(Context& context, const Arguments& arguments) {
+  const auto [value, annotation, symbol] = arguments.Bind({"value", "type_annotation", "var"}, 1);
+  Suite& suite = *context.place.suite;
+  if (!symbol.Is<None>()) {
+    if (!context.IsFreeSymbol(symbol.NodeOf<Var>())) {
+      return context.FailExpecting("a symbol that has no value yet", symbol);
+    }
+    const Var var = context.Claim(symbol.NodeOf<Var>(), suite.line);
+    suite.Emit<Let>({.value = ToExpr(context, value, var.type()), .var = var});
+    return context.MakeAlias({var, symbol.at});
+  }
+  const Expr expr = annotation.Is<None>() ? ToExpr(context, value)
+                                          : ToExpr(context, value, ToType(context, annotation));
+  return context.MakeAlias(
+      {suite.Bind(context.NameFor(arguments.call(), "value"), expr), value.at});
+}
+
+Meaning BuildAssert(Context& context, const Arguments& arguments) {
+  const auto [condition, message, kind] = arguments.Bind({"condition", "message", "error_kind"}, 1);
+  EmitAssert(context, condition, message);
+  return None();
+}
+
+template <JumpKind kKind>
+Meaning BuildJump(Context& context, const Arguments& arguments) {
+  arguments.Bind({"dtype"}, 0);
+  EmitJump(context, arguments.call(), kKind);
+  return None();
+}
+
+Meaning BuildReturn(Context& context, const Arguments& arguments) {
+  EmitReturn(context, arguments.Bind({"value", "dtype"}, 0)[0]);
+  return None();
 }
 
 using enum Namespace;
-using enum Builder::Place;
+using enum Builder::Needs;
 
 constexpr Builder kBuilders[] = {
-    {kT, "Buffer", BuildBuffer<NewBuffer::kArgument>, kInFunction},
-    {kT, "match_buffer", BuildMatch, kInFunction},
-    {kT, "sblock_alloc_buffer", BuildBuffer<NewBuffer::kBlock>, kInFunction},
-    {kT, "alloc_buffer", BuildAllocation, kInFunction},
-    {kT, "alloc_local", BuildAllocationInScope, kInFunction},
-    {kT, "alloc_shared", BuildAllocationInScope, kInFunction},
-
     {kPython, "range", BuildLoop<LoopKind::kSerial>},
     {kT, "serial", BuildLoop<LoopKind::kSerial>},
     {kT, "parallel", BuildLoop<LoopKind::kParallel>},
@@ -278,30 +281,41 @@ constexpr Builder kBuilders[] = {
     {kT, "unroll", BuildLoop<LoopKind::kUnrolled>},
     {kT, "thread_binding", BuildThreadBinding},
     {kT, "grid", BuildGrid},
+    {kT, "env_thread", BuildThreadTag},
+    {kT, "launch_thread", BuildLaunch, kSuite},
 
-    {kT, "sblock", BuildBlock},
-    {kT, "block", BuildBlock},
-    {kT, "init", BuildInit, kInBlock},
-    {kT, "where", BuildWhere, kInBlock},
-    {kT, "reads", BuildRegions<&Block::Fields::reads>, kInBlock},
-    {kT, "writes", BuildRegions<&Block::Fields::writes>, kInBlock},
-    {kT, "sblock_attr", BuildBlockAttributes, kInBlock},
-    {kT, "block_attr", BuildBlockAttributes, kInBlock},
-    {kAxis, "spatial", BuildAxis<AxisKind::kSpatial>, kInBlock},
-    {kAxis, "S", BuildAxis<AxisKind::kSpatial>, kInBlock},
-    {kAxis, "reduce", BuildAxis<AxisKind::kReduce>, kInBlock},
-    {kAxis, "R", BuildAxis<AxisKind::kReduce>, kInBlock},
-    {kAxis, "scan", BuildAxis<AxisKind::kScan>, kInBlock},
-    {kAxis, "opaque", BuildAxis<AxisKind::kOpaque>, kInBlock},
-    {kAxis, "remap", BuildRemap, kInBlock},
+    {kT, "sblock", BuildBlock, kSuite, "block"},
+    {kT, "init", BuildInit, kBlock},
+    {kT, "where", BuildWhere, kBlock},
+    {kT, "reads", BuildRegions<&Block::Fields::reads, &Block::Fields::infer_reads>, kBlock},
+    {kT, "writes", BuildRegions<&Block::Fields::writes, &Block::Fields::infer_writes>, kBlock},
+    {kT, "sblock_attr", BuildBlockAttributes, kBlock, "block_attr"},
+    {kAxis, "spatial", BuildAxis<AxisKind::kSpatial>, kBlock, "S"},
+    {kAxis, "reduce", BuildAxis<AxisKind::kReduce>, kBlock, "R"},
+    {kAxis, "scan", BuildAxis<AxisKind::kScan>, kBlock},
+    {kAxis, "opaque", BuildAxis<AxisKind::kOpaque>, kBlock},
+    {kAxis, "remap", BuildRemap, kBlock},
 
-    {kT, "func_attr", BuildFunctionAttributes, kInFunction},
-    {kT, "attr", BuildAttribute, kInFunction},
-    {kT, "evaluate", BuildEvaluate, kInFunction},
+    {kT, "func_attr", BuildFunctionAttributes, kSuite},
+    {kT, "attr", BuildAttribute, kSuite},
+    {kT, "compute_scope", BuildRegion, kSuite, "parallel_launch device_scope device_context"},
+
+    {kT, "evaluate", BuildEvaluate, kSuite},
+    {kT, "LetStmt", BuildBinding, kSuite, "Bind bind"},
+    {kT, "Assert", BuildAssert, kNothing, "static_assert"},
+    {kT, "break_loop", BuildJump<JumpKind::kBreak>, kSuite, "Break"},
+    {kT, "continue_loop", BuildJump<JumpKind::kContinue>, kSuite, "Continue"},
+    {kT, "ret", BuildReturn, kSuite, "Return"},
 };
 
 }  // namespace
 
 std::span<const Builder> StatementBuilders() { return kBuilders; }
+
+Meaning CallLet(Context& context, const Arguments& arguments) {
+  const auto [symbol, value] = arguments.Bind({"v", "value"}, 2);
+  const Operand reordered[] = {value, {None(), value.at}, symbol};
+  return BuildBinding(context, Arguments(context, arguments.call(), reordered, 3));
+}
 
 }  // namespace kiln::script

@@ -3,331 +3,307 @@
 #include <algorithm>
 #include <ranges>
 #include <string>
-#include <utility>
 #include <vector>
 
+#include "core/formats/script/assignments.h"
 #include "core/formats/script/coercions.h"
+#include "core/formats/script/constants.h"
 #include "core/formats/script/expressions.h"
+#include "core/formats/script/functions.h"
+#include "core/formats/script/names.h"
+#include "core/formats/script/suite.h"
 #include "core/ir/builder.h"
-#include "core/ir/verifier.h"
 
 namespace kiln::script {
 namespace {
 
-// The statements of one suite, as they are elaborated.
-class Suite {
- public:
-  explicit Suite(Context& context) : context_(context), store_(context.store) {}
+Operand ElaborateIfAny(Context& context, const Syntax& parent, size_t child) {
+  return parent.children[child] != nullptr ? Elaborate(context, parent[child])
+                                           : Operand{None(), &parent};
+}
 
-  Stmt Build(std::span<const Syntax* const> statements) && {
-    for (const Syntax* statement : statements) {
-      if (context_.failed()) break;
-      line_ = statement->location.line;
-      Add(*statement);
+bool RequireFunction(Context& context, const Syntax& statement) {
+  if (context.place.suite != nullptr) return true;
+  context.Fail(statement, kMisplacedStatement,
+               "a script is not executed: outside a function, expected an import, a constant, a "
+               "function or a module");
+  return false;
+}
+
+// A suite with a scope of its own.
+Stmt Nested(Context& context, const Syntax& statements, Block::Fields* block = nullptr) {
+  const Scope scope(context.scopes);
+  Suite suite(context, block);
+  AddStatements(context, statements.children);
+  return suite.Finish();
+}
+
+void AddExpression(Context& context, const Syntax& statement) {
+  // A docstring, or `...`.
+  if (statement.form == Form::kString || statement.form == Form::kConstant) return;
+  const Operand operand = Elaborate(context, statement);
+  if (operand.Is<None>() || operand.is_alias || !RequireFunction(context, statement)) return;
+  if (const Expr expr = operand.NodeOf<AnyExpr>()) {
+    context.place.suite->Emit<Evaluate>(
+        {.value = expr.type().is_pointer() ? ToExpr(context, operand) : expr});
+  } else if (!operand.IsBareNumber() &&
+             !(operand.NodeOf<Buffer>() && statement.form == Form::kCall)) {
+    context.FailExpecting("a statement", operand);
+  }
+}
+
+// A constant condition picks its suite now, and the names of that suite stay.
+void AddIf(Context& context, const Syntax& statement) {
+  Operand condition = Elaborate(context, statement[0]);
+  if (context.place.suite == nullptr) condition = Folded(context, condition);
+  if (const std::optional<bool> truth = TruthOf(condition)) {
+    const Syntax* taken = statement.children[*truth ? 1 : 2];
+    if (taken != nullptr) AddStatements(context, taken->children);
+    return;
+  }
+  if (!RequireFunction(context, statement)) return;
+  context.place.suite->Emit<If>(
+      {.condition = ToCondition(context, condition),
+       .then_body = Nested(context, statement[1]),
+       .else_body = statement.children[2] != nullptr ? Nested(context, statement[2]) : Stmt()});
+}
+
+// The statements of a macro in the condition run before each test.
+void AddWhile(Context& context, const Syntax& statement) {
+  While::Fields loop;
+  {
+    Suite step(context);
+    step.in_loop = true;
+    loop.condition = ToCondition(context, Elaborate(context, statement[0]));
+    if (step.size() > 0) {
+      step.Append(
+          MakeIf(Apply(Op::kNot, {loop.condition}), MakeJump(context.store, JumpKind::kBreak)));
+      loop.condition = MakeBool(context.store, true);
     }
-    // An attribute without `with` covers the rest of the suite.
-    for (const auto& [first, header] : std::views::reverse(open_attributes_)) {
-      const Stmt body = MakeSeq(store_, std::span(built_).subspan(first));
-      built_.resize(first);
-      built_.push_back(header.With({.annotations = header.fields().annotations, .body = body}));
+    step.Append(Nested(context, statement[1]));
+    loop.body = step.Finish();
+  }
+  context.place.suite->Emit<While>(loop);
+}
+
+// One for each of `names`, or none after a mistake.
+std::vector<For::Fields> LoopsOf(Context& context, const Syntax& statement,
+                                 std::span<const Syntax* const> names) {
+  const Operand iterable = Elaborate(context, statement[1]);
+  const std::span<const Operand> ranges = ItemsOf(iterable);
+  if (ranges.size() > kMaxStatementNesting && ranges[0].Is<NewLoop>()) {
+    context.Fail(statement, kLimit, "the source exceeds the limit of ", kMaxStatementNesting,
+                 " nested statements");
+  } else if (!std::ranges::all_of(ranges, &Operand::Is<NewLoop>)) {
+    context.FailExpecting("range(), T.grid() or another loop", iterable);
+  } else if (names.size() != ranges.size()) {
+    context.Fail(statement[0], kUnpackCount, "the loop has ", Counted(names.size(), "variable"),
+                 " for ", Counted(ranges.size(), "extent"));
+  }
+  std::vector<For::Fields> loops;
+  for (size_t i = 0; i < names.size() && !context.failed(); ++i) {
+    For::Fields& loop = loops.emplace_back(ranges[i].As<NewLoop>()->header.fields());
+    if (names[i]->form != Form::kName) {
+      context.Fail(*names[i], kBadAssignment, "a loop's variable must be a name");
+    } else if (ConstantInt(loop.step).value_or(1) <= 0) {
+      context.Fail(statement[1], kBadLoop,
+                   "a step must be positive: count up, and subtract from the end");
     }
-    return MakeSeq(store_, built_);
+    loop.var = MakeVar(context.store, names[i]->text, loop.begin.type());
   }
+  if (context.failed()) loops.clear();
+  return loops;
+}
 
- private:
-  template <typename View>
-  void Emit(const View::Fields& fields) {
-    built_.push_back(View::Make(store_, fields, line_));
+void AddFor(Context& context, const Syntax& statement) {
+  const Scope scope(context.scopes);
+  std::span<const Syntax* const> names;
+  if (statement.children[0] != nullptr) {
+    names = statement[0].form == Form::kTuple ? statement[0].children : statement.children.first(1);
   }
-
-  Operand Meant(const Syntax& expression) { return Elaborate(context_, expression); }
-
-  Stmt Nested(const Syntax& suite, Block::Fields* block = nullptr) {
-    const Scope scope(context_);
-    Block::Fields* const outer = std::exchange(context_.block, block);
-    const Stmt body = ElaborateStatements(context_, suite.children);
-    context_.block = outer;
-    return body;
-  }
-
-  void Add(const Syntax& statement) {
-    switch (statement.form) {
-      case Form::kAssign:
-        return AddAssignment(statement[0], Meant(statement[1]));
-      case Form::kAugmented:
-        return AddAugmented(statement);
-      case Form::kAnnotated:
-        return AddDeclaration(statement);
-      case Form::kFor:
-        return AddLoops(statement);
-      case Form::kWhile:
-        return Emit<While>({.condition = ToCondition(context_, Meant(statement[0])),
-                            .body = Nested(statement[1])});
-      case Form::kIf:
-        return Emit<If>(
-            {.condition = ToCondition(context_, Meant(statement[0])),
-             .then_body = Nested(statement[1]),
-             .else_body = statement.children[2] != nullptr ? Nested(statement[2]) : Stmt()});
-      case Form::kWith:
-        return AddWith(statement);
-      case Form::kAssert:
-        return AddAssert(statement);
-      case Form::kJump:
-        context_.Fail(statement, "Kiln does not support '", statement.text, "'");
-        return;
-      case Form::kImport:
-      case Form::kFunction:
-      case Form::kClass:
-        context_.Fail(statement, "an import or a definition cannot be inside a function");
-        return;
-      default:
-        if (!SaysNothing(statement)) AddExpression(Meant(statement));
+  std::vector<For::Fields> loops = LoopsOf(context, statement, names);
+  for (size_t i = 0; i < names.size() && context.Spend(statement, 1); ++i) {
+    if (loops.empty()) {
+      NameOnly(context, *names[i], {Poison(), names[i]});
+      continue;
     }
+    context.place.function->loop_ranges[loops[i].var] =
+        Range::Make(context.store, {.begin = loops[i].begin, .extent = loops[i].extent});
+    context.scopes.Define(*names[i], loops[i].var);
   }
-
-  void AddExpression(const Operand& operand) {
-    if (const auto* attribute = operand.As<NewAnnotated>()) {
-      open_attributes_.emplace_back(built_.size(),
-                                    Annotated::Make(store_, attribute->header.fields(), line_));
-    } else if (operand.NodeOf<AnyExpr>() || operand.IsBareNumber()) {
-      Emit<Evaluate>({.value = ToExpr(context_, operand)});
-    } else if (!operand.Is<None>()) {
-      context_.FailExpecting("a statement", operand);
-    }
+  Suite& suite = *context.place.suite;
+  const Override in_loop(suite.in_loop, true);
+  Stmt body = Nested(context, statement[2]);
+  for (For::Fields& loop : std::views::reverse(loops)) {
+    loop.body = body;
+    body = For::Make(context.store, loop, suite.line);
   }
+  suite.Append(body);
+}
 
-  // TVM prints a message as ("RuntimeError", [parts]).
-  void AddAssert(const Syntax& statement) {
-    const Expr condition = ToCondition(context_, Meant(statement[0]));
-    std::string message;
-    if (statement.children[1] != nullptr) {
-      const Operand given = Meant(statement[1]);
-      const std::span<const Operand> pair = ItemsOf(given);
-      for (const Operand& part : pair.size() == 2 ? ItemsOf(pair[1]) : std::span(&given, 1)) {
-        message += ToString(context_, part);
-      }
-    }
-    Emit<Assert>({.condition = condition, .message = message});
+// But for blocks, `with X as x:` is `x = X` in a suite of its own.
+Stmt ElaborateWith(Context& context, const Syntax& statement) {
+  const Scope scope(context.scopes);
+  Suite suite(context, context.place.suite->block);
+  const Syntax* target = statement.children[1];
+  const Operand item = target != nullptr ? ElaborateFor(context, *target, statement[0])
+                                         : Elaborate(context, statement[0]);
+  const bool is_named = item.is_alias || item.NodeOf<Buffer>();
+  if (statement[0].form != Form::kCall ||
+      !(is_named || item.Is<None>() || item.Is<NewBlock>() || item.Is<NewInit>())) {
+    context.FailExpecting("T.sblock(), T.init(), T.attr() or a declaration", item);
+  } else if (target != nullptr && !is_named) {
+    context.Fail(*target, kBadAssignment, "there is nothing here for 'as' to name");
+  } else if (item.Is<NewInit>() && (suite.block == nullptr || suite.block->init)) {
+    context.Fail(statement, kRedefinition, "a block has one T.init");
   }
+  if (target != nullptr)
+    NameOnly(context, *target, context.failed() ? Operand{Poison(), target} : item);
 
-  // ---- Assignments
-
-  void AddAssignment(const Syntax& target, const Operand& value) {
-    if (target.form == Form::kTuple) return AddUnpacking(target, value);
-    if (target.form == Form::kSubscript) return AddStore(Meant(target), value);
-    const bool is_number = value.NodeOf<AnyExpr>() || value.IsBareNumber();
-    if (const Buffer cell = CellOf(target); cell && is_number) {
-      return AddStore({LoadOf({cell}), &target}, value);
-    }
-    if (target.form != Form::kName) {
-      context_.Fail(target, "only a name or an element of a buffer can be assigned to");
-    } else if (const auto* buffer = value.As<NewBuffer>()) {
-      DeclareBuffer(target, *buffer);
-    } else if (const auto* symbol = value.As<NewSymbol>()) {
-      context_.Define(target.text, MakeVar(store_, target.text, symbol->type));
-    } else if (ItemsOf(value).size() == 1 && ItemsOf(value)[0].Is<NewAxis>()) {
-      DeclareAxis(target, *ItemsOf(value)[0].As<NewAxis>());
-    } else if (is_number) {
-      const Expr expr = ToExpr(context_, value);
-      DeclareVariable(target, expr.type(), expr, context_.dialect == Dialect::kCurrent);
-    } else {
-      context_.Define(target.text, value.meaning);
-    }
+  // What has failed may have been meant as a block.
+  if (context.failed() || item.Is<NewBlock>()) {
+    Block::Fields block = {.name = context.failed() ? "" : item.As<NewBlock>()->name,
+                           .infer_reads = true,
+                           .infer_writes = true};
+    block.body = Nested(context, statement[2], &block);
+    suite.Emit<Block>(block);
+  } else if (item.Is<NewInit>()) {
+    suite.block->init = Nested(context, statement[2]);
+  } else {
+    suite.Append(Nested(context, statement[2]));
   }
+  return suite.Finish();
+}
 
-  // What assigning to a bare name stores to: a mutable local or, as in TVM, any buffer like one.
-  Buffer CellOf(const Syntax& target) const {
-    const Meaning* meaning = target.form == Form::kName ? context_.Find(target.text) : nullptr;
-    if (meaning == nullptr) return {};
-    if (const auto* local = std::get_if<Local>(meaning)) return local->buffer;
-    const Buffer buffer = Operand{*meaning}.NodeOf<Buffer>();
-    const bool is_cell =
-        buffer && buffer.shape().size() == 1 && ConstantInt(buffer.shape()[0]) == 1;
-    return is_cell ? buffer : Buffer();
+void AddWith(Context& context, const Syntax& statement) {
+  const Stmt built = ElaborateWith(context, statement);
+  context.place.suite->Append(built);
+}
+
+void AddAssert(Context& context, const Syntax& statement) {
+  const Operand condition = Elaborate(context, statement[0]);
+  if (TruthOf(condition) != true)
+    EmitAssert(context, condition, ElaborateIfAny(context, statement, 1));
+}
+
+// In a macro, `return` gives the macro's value.
+void AddJump(Context& context, const Syntax& statement) {
+  Expansion* const expansion = context.place.expansion;
+  if (statement.text != "return" || expansion == nullptr) {
+    if (!RequireFunction(context, statement)) return;
+    if (statement.text == "return")
+      return EmitReturn(context, ElaborateIfAny(context, statement, 0));
+    return EmitJump(context, statement,
+                    statement.text == "break" ? JumpKind::kBreak : JumpKind::kContinue);
   }
-
-  void AddUnpacking(const Syntax& targets, const Operand& packed) {
-    const std::span<const Operand> given = Unpack(context_, targets, packed);
-    std::vector<Operand> values(given.begin(), given.end());
-    // As in Python, `a, b = b, a` reads both before it writes either.
-    const auto may_store = [&](const Syntax* t) { return t->form != Form::kName || CellOf(*t); };
-    if (std::ranges::any_of(targets.children, may_store)) {
-      for (Operand& value : values) {
-        const Expr expr = value.NodeOf<AnyExpr>();
-        if (expr && expr.has_load()) value.meaning = Bound("kept", expr);
-      }
-    }
-    for (size_t i = 0; i < values.size(); ++i) AddAssignment(targets[i], values[i]);
+  if (expansion->suite != context.place.suite) {
+    context.Fail(statement, kUnsupported,
+                 "a macro cannot return from within a loop, a block or a branch that is taken when "
+                 "the kernel runs: use 'a if c else b', or a private @T.prim_func");
+    return;
   }
+  const Operand value = ElaborateIfAny(context, statement, 0);
+  expansion->result = value.is_alias ? context.MakeAlias(value) : value.meaning;
+}
 
-  void AddAugmented(const Syntax& statement) {
-    const Operand old = Meant(statement[0]);
-    const Operand value = {ApplyInfix(context_, statement, old, Meant(statement[1])), &statement};
-    AddAssignment(statement[0], value);
+template <void (*kAdd)(Context&, const Syntax&)>
+void InFunction(Context& context, const Syntax& statement) {
+  if (RequireFunction(context, statement)) kAdd(context, statement);
+}
+
+// Calling through a pointer keeps each form's locals out of the frames of the others.
+auto* AdderOf(Form form) {
+  switch (form) {
+    case Form::kAssign:
+    case Form::kAugmented:
+    case Form::kAnnotated:
+      return AddAssignment;
+    case Form::kFor:
+      return InFunction<AddFor>;
+    case Form::kWhile:
+      return InFunction<AddWhile>;
+    case Form::kWith:
+      return InFunction<AddWith>;
+    case Form::kIf:
+      return AddIf;
+    case Form::kAssert:
+      return AddAssert;
+    case Form::kJump:
+      return AddJump;
+    case Form::kImport:
+      return Import;
+    case Form::kFunction:
+    case Form::kClass:
+      return AddDefinition;
+    default:
+      return AddExpression;
   }
-
-  void AddStore(const Operand& target, const Operand& value) {
-    const Load element = target.NodeOf<Load>();
-    if (!element) {
-      context_.FailExpecting("an element of a buffer to assign to", target);
-      return;
-    }
-    Emit<Assign>({.buffer = element.buffer(),
-                  .indices = element.fields().indices,
-                  .value = ToExpr(context_, value, element.type())});
-  }
-
-  // `x: T.int32`, `x: T.int32 = e` and `x: T.let = e`.
-  void AddDeclaration(const Syntax& statement) {
-    if (statement[0].form != Form::kName) context_.Fail(statement, "only a name can be annotated");
-    const Operand annotation = Meant(statement[1]);
-    const LetType* let = annotation.As<LetType>();
-    Type type = let != nullptr ? let->type : ToType(context_, annotation);
-    Expr value;
-    if (statement.children[2] != nullptr) {
-      const Operand given = Meant(statement[2]);
-      value = type == Type::kVoid ? ToExpr(context_, given) : ToExpr(context_, given, type);
-      type = value.type();
-    } else if (let != nullptr) {
-      context_.Fail(statement, "'", statement[0].text, "' is immutable, so it needs a value");
-      return;
-    }
-    DeclareVariable(statement[0], type, value,
-                    !value || (let == nullptr && context_.dialect == Dialect::kCurrent));
-  }
-
-  Node Bound(std::string_view name, Expr value) {
-    const Var var = MakeVar(store_, name, value.type());
-    Emit<Let>({.value = value, .var = var});
-    return var;
-  }
-
-  void DeclareVariable(const Syntax& name, Type type, Expr value, bool is_mutable) {
-    if (!is_mutable) return context_.Define(name.text, Bound(name.text, value));
-    const Local local = {
-        MakeBuffer(store_, name.text, type, {MakeInt(store_, 1, Type::kInt32)}, "local")};
-    Emit<Allocate>({.buffer = local.buffer});
-    if (value) AddStore({LoadOf(local), &name}, {value, &name});
-    context_.Define(name.text, local);
-  }
-
-  void DeclareBuffer(const Syntax& name, const NewBuffer& declared) {
-    const Meaning* earlier = context_.FindInInnermostScope(name.text);
-    if (earlier != nullptr && Operand{*earlier}.NodeOf<Buffer>()) {
-      context_.Fail(name, "the buffer '", name.text, "' is declared twice");
-    }
-    const Buffer buffer = NameBuffer(declared, name);
-    if (declared.storage == NewBuffer::kArgument) {
-      context_.Fail(name, "T.Buffer is the type of a parameter: use T.alloc_buffer for storage");
-    } else if (declared.storage == NewBuffer::kMatch) {
-      if (std::exchange(context_.function->parameters.at(declared.parameter), buffer)) {
-        context_.Fail(name, "a handle is matched twice");
-      }
-    } else if (declared.storage == NewBuffer::kBlock && context_.block != nullptr) {
-      context_.block->allocations.push_back(buffer);
-    } else {
-      Emit<Allocate>({.buffer = buffer});
-    }
-    context_.Define(name.text, buffer);
-  }
-
-  void DeclareAxis(const Syntax& name, const NewAxis& axis) {
-    if (context_.block == nullptr) {
-      context_.Fail(name, "an axis must be directly inside a block");
-      return;
-    }
-    BlockAxis::Fields fields = axis.unbound.fields();
-    fields.var = MakeVar(store_, name.text, axis.type);
-    context_.block->axes.push_back(BlockAxis::Make(store_, fields, line_));
-    context_.Define(name.text, fields.var);
-  }
-
-  // ---- Statements with a suite
-
-  void AddLoops(const Syntax& statement) {
-    const Operand iterable = Meant(statement[1]);
-    const std::span<const Operand> ranges = ItemsOf(iterable);
-    const std::span<const Syntax* const> names =
-        statement[0].form == Form::kTuple ? statement[0].children : statement.children.first(1);
-    if (!std::ranges::all_of(ranges, &Operand::Is<NewLoop>)) {
-      context_.FailExpecting("range(), T.grid() or another loop", iterable);
-    } else if (names.size() != ranges.size()) {
-      context_.Fail(statement[0], "the loop has ", names.size(), " variables for ", ranges.size(),
-                    " extents");
-    }
-    if (context_.failed()) return;
-
-    const Scope scope(context_);
-    std::vector<For::Fields> loops;
-    for (const Syntax* name : names) {
-      if (name->form != Form::kName) context_.Fail(*name, "a loop's variable must be a name");
-      For::Fields& loop = loops.emplace_back(ranges[loops.size()].As<NewLoop>()->header.fields());
-      loop.var = MakeVar(store_, name->text, loop.begin.type());
-      context_.function->loop_ranges[loop.var] =
-          Range::Make(store_, {.begin = loop.begin, .extent = loop.extent});
-      context_.Define(name->text, loop.var);
-    }
-    Stmt body = Nested(statement[2]);
-    for (For::Fields& loop : std::views::reverse(loops)) {
-      loop.body = body;
-      body = For::Make(store_, loop, line_);
-    }
-    built_.push_back(body);
-  }
-
-  void AddWith(const Syntax& statement) {
-    const Operand item = Meant(statement[0]);
-    const Syntax& suite = statement[2];
-    if (statement.children[1] != nullptr) {
-      context_.Fail(statement[1], "there is nothing here for 'as' to name");
-    } else if (const auto* block = item.As<NewBlock>()) {
-      Block::Fields fields = {.name = block->name};
-      fields.body = Nested(suite, &fields);
-      Emit<Block>(fields);
-    } else if (const auto* attribute = item.As<NewAnnotated>()) {
-      Emit<Annotated>(
-          {.annotations = attribute->header.fields().annotations, .body = Nested(suite)});
-    } else if (!item.Is<NewInit>() || context_.block == nullptr) {
-      context_.FailExpecting("T.sblock(), T.init() or T.attr()", item);
-    } else if (context_.block->init) {
-      context_.Fail(statement, "a block has one T.init");
-    } else {
-      context_.block->init = Nested(suite);
-    }
-  }
-
-  Context& context_;
-  Store& store_;
-  uint32_t line_ = 0;
-  Nodes built_;
-  // Each with the position in `built_` of the first statement that it covers.
-  std::vector<std::pair<size_t, Annotated>> open_attributes_;
-};
+}
 
 }  // namespace
 
-Stmt ElaborateStatements(Context& context, std::span<const Syntax* const> statements) {
-  return Suite(context).Build(statements);
-}
-
-std::span<const Operand> Unpack(Context& context, const Syntax& targets, const Operand& values) {
-  if (!values.Is<List>() || values.As<List>()->is_dict) {
-    context.FailExpecting("a tuple to unpack", values);
-  } else if (ItemsOf(values).size() != targets.children.size()) {
-    context.Fail(targets, "cannot unpack ", ItemsOf(values).size(), " values into ",
-                 targets.children.size(), " names");
+void AddStatements(Context& context, std::span<const Syntax* const> statements) {
+  for (const Syntax* statement : statements) {
+    const Attempt attempt(context, *statement, Attempt::kStatement);
+    const Expansion* expansion = context.place.expansion;
+    if (context.stopped() || (expansion != nullptr && expansion->result)) return;
+    if (context.place.suite != nullptr) context.place.suite->line = statement->location.line;
+    AdderOf(statement->form)(context, *statement);
   }
-  return context.failed() ? std::span<const Operand>() : ItemsOf(values);
 }
 
-Buffer NameBuffer(const NewBuffer& buffer, const Syntax& name) {
-  Buffer::Fields fields = buffer.unnamed.fields();
-  fields.name = name.text;
-  return Buffer::Make(buffer.unnamed.store(), fields, name.location.line);
+// TVM prints a message as ("RuntimeError", [parts]).
+void EmitAssert(Context& context, const Operand& condition, const Operand& message) {
+  const std::span<const Operand> pair = ItemsOf(message);
+  const bool has_kind = pair.size() == 2 && pair[0].Is<std::string_view>() &&
+                        ToString(context, pair[0]).ends_with("Error");
+  std::string text;
+  if (!message.Is<None>() &&
+      context.Spend(*message.at, message.Is<List>() ? message.As<List>()->tree_size : 0)) {
+    for (const Operand& part : has_kind ? ItemsOf(pair[1]) : pair) text += Spell(context, part);
+  }
+  Suite* const suite = context.place.suite;
+  const std::optional<bool> truth =
+      TruthOf(suite != nullptr ? condition : Folded(context, condition));
+  if (truth == true) return;
+  // A false one in a function may be on a path that is never taken.
+  if (suite != nullptr) {
+    suite->Emit<Assert>({.condition = ToCondition(context, condition), .message = text});
+  } else if (truth) {
+    context.Fail(*condition.at, kBadConstant, "the assertion is false", text.empty() ? "" : ": ",
+                 text);
+  } else {
+    context.FailExpecting("a constant condition", condition, kNotConstant);
+  }
 }
 
-bool SaysNothing(const Syntax& statement) {
-  return statement.form == Form::kString || statement.form == Form::kConstant;
+void EmitJump(Context& context, const Syntax& at, JumpKind kind) {
+  if (!context.place.suite->in_loop) {
+    context.Fail(at, kJumpOutsideLoop, "'", kind == JumpKind::kBreak ? "break" : "continue",
+                 "' is outside any loop");
+  }
+  context.place.suite->Emit<Jump>({.jump_kind = kind});
+}
+
+// TVM has no bare `return`, so people leave a function that has no result with `return 0`.
+void EmitReturn(Context& context, const Operand& value) {
+  std::optional<Type>& result = context.place.function->result;
+  const Expr call = value.NodeOf<Invoke>();
+  if (call && call.type() == Type::kVoid) context.place.suite->Emit<Evaluate>({.value = call});
+  const Expr expr =
+      value.Is<None>() || (call && call.type() == Type::kVoid) ? Expr() : ToExpr(context, value);
+  const bool is_nothing = !expr || (expr.type() == Type::kInt32 && ConstantInt(expr) == 0);
+  if (context.failed()) return;
+  if (!result) result = is_nothing ? Type::kVoid : expr.type();
+  if (*result == Type::kVoid && !is_nothing) {
+    context.Fail(*value.at, kBadReturn,
+                 "this function returns no value: give it a result, as in '-> T.",
+                 Name(expr.type()), "'");
+  } else if (*result != Type::kVoid && !expr) {
+    context.Fail(*value.at, kBadReturn, "this function must return ", Name(*result));
+  }
+  context.place.suite->Emit<Return>(
+      {.value = *result == Type::kVoid ? Expr() : ToExpr(context, value, *result)});
 }
 
 }  // namespace kiln::script

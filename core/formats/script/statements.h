@@ -1,4 +1,4 @@
-// Turns the statements of a function into IR.
+// Turns statements into IR. Outside a function, they can only define names.
 #pragma once
 
 #include <span>
@@ -7,16 +7,12 @@
 
 namespace kiln::script {
 
-// What they name stays in the current scope.
-Stmt ElaborateStatements(Context& context, std::span<const Syntax* const> statements);
+// Into the current suite and scope. A mistake in one does not fail the caller.
+void AddStatements(Context& context, std::span<const Syntax* const> statements);
 
-// Pairs a tuple of targets with as many values. Empty after a mistake.
-std::span<const Operand> Unpack(Context& context, const Syntax& targets, const Operand& values);
-
-// The buffer under the name of a kName or a kParameter.
-Buffer NameBuffer(const NewBuffer& buffer, const Syntax& name);
-
-// A docstring, or `...`.
-bool SaysNothing(const Syntax& statement);
+// These also serve the builders that spell them as calls. An absent operand is None.
+void EmitAssert(Context& context, const Operand& condition, const Operand& message);
+void EmitJump(Context& context, const Syntax& at, JumpKind kind);
+void EmitReturn(Context& context, const Operand& value);
 
 }  // namespace kiln::script

@@ -1,0 +1,221 @@
+#include "core/formats/script/calls.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/formats/script/coercions.h"
+#include "core/formats/script/constants.h"
+#include "core/formats/script/expressions.h"
+#include "core/formats/script/functions.h"
+#include "core/formats/script/macros.h"
+#include "core/formats/script/members.h"
+#include "core/formats/script/names.h"
+#include "core/formats/script/suite.h"
+#include "core/ir/builder.h"
+#include "core/ir/calls.h"
+
+namespace kiln::script {
+namespace {
+
+// ---- Operators
+
+// What `takes` asks for, as far as the operand can give it. BuildCall judges the rest.
+Term ToArgument(Context& context, const Operand& operand, Takes takes) {
+  if (takes == Takes::kPointer) return {ToPointer(context, operand)};
+  if (takes == Takes::kLiteral) return Term::BareInteger(context.store, ToCount(context, operand));
+  if (takes == Takes::kCondition) return {AsCondition(ToExpr(context, operand))};
+  if (takes == Takes::kType && operand.MayNameType()) {
+    return {String::Make(context.store, {.value = Name(ToType(context, operand))})};
+  }
+  if (operand.Is<std::string_view>()) {
+    return {String::Make(context.store, {.value = ToString(context, operand)})};
+  }
+  if (operand.NodeOf<Buffer>()) return {*operand.As<Node>()};
+  if (takes != Takes::kAnything || !(operand.IsSequence() || operand.Is<NewLoop>()))
+    return ToTerm(context, operand);
+  Nodes items;
+  for (const Operand& item : Iterate(context, operand)) {
+    items.push_back(ToExpr(context, item));
+    if (!items.back().has_vector()) context.Spend(*item.at, items.back().tree_size());
+  }
+  return {Tuple::Make(context.store, {.items = std::move(items)})};
+}
+
+// Whether the first operand names the type of the result, as in T.reinterpret("int32", x).
+bool StartsWithResultType(const OperatorSignature& signature, std::span<const Operand> operands) {
+  if (operands.empty() || !operands[0].MayNameType()) return false;
+  const Takes first =
+      signature.parameters().empty() ? Takes::kValue : signature.parameters()[0].takes;
+  if (first != Takes::kText) return first != Takes::kType;
+  return operands.size() > 1 && operands[1].Is<std::string_view>();
+}
+
+// Puts named operands in their places. A parameter that takes many takes what is left over.
+Operands InOrder(const OperatorSignature& signature, const Arguments& arguments) {
+  std::vector<std::string_view> names;
+  const size_t count = arguments.positional().size() + arguments.named().size();
+  const size_t required =
+      std::ranges::count(signature.parameters(), Parameter::kOne, &Parameter::count);
+  const size_t spare = count - std::min(count, required);
+  for (const Parameter& parameter : signature.parameters()) {
+    const size_t copies = parameter.count == Parameter::kOne    ? 1
+                          : parameter.count == Parameter::kMany ? spare
+                                                                : std::min<size_t>(spare, 1);
+    names.insert(names.end(), copies, parameter.name);
+  }
+  Operands bound(names.size());
+  arguments.Bind(names, names.size(), absl::MakeSpan(bound));
+  return bound;
+}
+
+// ---- Everything else
+
+Meaning CallBuilder(Context& context, const Builder& builder, const Arguments& arguments) {
+  const Suite* suite = context.place.suite;
+  const std::string_view prefix = builder.space == Namespace::kAxis ? "T.axis."
+                                  : builder.space == Namespace::kT  ? "T."
+                                                                    : "";
+  if (builder.needs == Builder::kBlock && (suite == nullptr || suite->block == nullptr)) {
+    return context.Fail(arguments.call(), kMisplacedStatement, prefix, arguments.name(),
+                        " must be directly inside a block");
+  }
+  if (builder.needs == Builder::kSuite && suite == nullptr) {
+    return context.Fail(arguments.call(), kMisplacedStatement, prefix, arguments.name(),
+                        " must be in the body of a function");
+  }
+  return builder.build(context, arguments);
+}
+
+Meaning CallDecorator(Context& context, Decorator decorator, const Arguments& arguments) {
+  if (decorator.target == Decorator::kFunction) {
+    const Operand given =
+        arguments.Bind({"func", "private", "check_well_formed", "s_tir", "persistent"}, 0)[1];
+    decorator.is_private = !given.Is<None>() && ToBool(context, given);
+  } else if (decorator.target == Decorator::kMacro) {
+    const Operand given = arguments.Bind({"hygienic"}, 0)[0];
+    decorator.is_hygienic = given.Is<None>() || ToBool(context, given);
+  }
+  return decorator;
+}
+
+[[gnu::noinline]] Meaning Dispatch(Context& context, const Operand& callee,
+                                   const Arguments& arguments) {
+  if (const Type* type = callee.As<Type>()) return CallType(context, *type, arguments);
+  if (const Op* op = callee.As<Op>()) return CallOperator(context, *op, arguments);
+  if (const auto* builder = callee.As<const Builder*>())
+    return CallBuilder(context, **builder, arguments);
+  if (const auto* macro = callee.As<const Macro*>()) return Expand(context, **macro, arguments);
+  if (const auto* function = callee.As<Definition*>())
+    return CallFunction(context, **function, arguments);
+  if (const auto* decorator = callee.As<Decorator>())
+    return CallDecorator(context, *decorator, arguments);
+  if (callee.Is<LetType>() && context.place.suite != nullptr) return CallLet(context, arguments);
+  return context.Fail(*callee.at, kTypeMismatch, Describe(callee), " cannot be called");
+}
+
+// A method's object becomes the first of `operands`.
+[[gnu::noinline]] Operand ElaborateCallee(Context& context, const Syntax& callee,
+                                          Operands& operands) {
+  if (callee.form != Form::kAttribute) return Elaborate(context, callee);
+  const Attempt attempt(context, callee, Attempt::kExpression);
+  const Operand object = Elaborate(context, callee[0]);
+  if (object.Is<Node>()) {
+    const std::optional<Meaning> method = FindMember(Namespace::kMethod, callee.text);
+    if (method && std::holds_alternative<const Builder*>(*method)) {
+      operands.push_back(object);
+      return {*method, &callee};
+    }
+  }
+  Operand function = {AttributeOf(context, callee, object), &callee};
+  if (function.Is<Poison>()) context.FailSilently();
+  return function;
+}
+
+}  // namespace
+
+Meaning ElaborateCall(Context& context, const Syntax& call) {
+  Operands operands;
+  const Operand callee = ElaborateCallee(context, call[0], operands);
+  const Op* op = callee.As<Op>();
+  const bool is_lazy = op != nullptr && Info(*op).effect == Effect::kLazy;
+  size_t positional = operands.size();
+  for (const Syntax* const& argument : call.children.subspan(1)) {
+    if (argument->form == Form::kKeyword) {
+      operands.push_back(Elaborate(context, (*argument)[0]));
+      operands.back().at = argument;
+      continue;
+    }
+    if (operands.size() > positional) {
+      return context.Fail(*argument, kSyntax, "this argument follows a named one");
+    }
+    if (is_lazy && positional > 0 && argument->form != Form::kStarred) {
+      operands.push_back(
+          ElaborateArm(context, *argument, operands[0], positional == 1 && *op != Op::kOr));
+    } else {
+      ElaborateItems(context, {&argument, 1}, operands);
+    }
+    positional = operands.size();
+  }
+  if (context.failed()) return Poison();
+  return Dispatch(context, callee, Arguments(context, call, operands, positional));
+}
+
+Meaning CallOperator(Context& context, Op op, const Arguments& arguments) {
+  const OperatorInfo& info = Info(op);
+  const Syntax& call = arguments.call();
+  if (info.presence != Presence::kNode && info.presence != Presence::kDerived) {
+    return context.Checked(call, kUnsupported, BuildCall(context.store, op, {}));
+  }
+  std::span<const Operand> positional = arguments.positional();
+  Type given;
+  if (StartsWithResultType(info.signature, positional)) {
+    given = ToTypeOrVoid(context, positional[0]);
+    positional = positional.subspan(1);
+  }
+  if (arguments.named().empty()) return ApplyOperator(context, call, op, positional, given);
+
+  const bool takes_type =
+      std::ranges::count(info.signature.parameters(), Takes::kType, &Parameter::takes) != 0;
+  Operands operands(positional.begin(), positional.end());
+  for (const Operand& named : arguments.named()) {
+    // Older versions of TVM print the type of every result.
+    const bool is_type = named.at->text == "dtype" || named.at->text == "ty";
+    if (is_type && (!takes_type || info.signature.Admits(positional.size()))) {
+      given = ToTypeOrVoid(context, named);
+    } else {
+      operands.push_back(named);
+    }
+  }
+  if (operands.size() > positional.size()) {
+    operands = InOrder(info.signature, Arguments(context, call, operands, positional.size()));
+  }
+  return ApplyOperator(context, call, op, operands, given);
+}
+
+Meaning ApplyOperator(Context& context, const Syntax& at, Op op, std::span<const Operand> operands,
+                      Type given) {
+  if (const absl::Status counted = CheckCount(op, operands.size()); !counted.ok()) {
+    return context.Fail(at, kArgumentCount, counted.message());
+  }
+  absl::InlinedVector<Term, 4> terms;
+  for (const Operand& operand : operands) {
+    const Parameter& parameter = Info(op).signature.ParameterOf(terms.size(), operands.size());
+    terms.push_back(ToArgument(context, operand, parameter.takes));
+  }
+  if (context.failed()) return Poison();
+  const absl::StatusOr<Node> built = BuildCall(context.store, op, Meet(terms), given);
+  if (!built.ok()) return context.Fail(at, kBadArgument, built.status().message());
+  if (built->Is<AnyExpr>()) {
+    // Some take a step for each lane.
+    context.Spend(at, built->type().lanes() - 1);
+    return *built;
+  }
+  if (context.place.suite == nullptr) {
+    return context.Fail(at, kMisplacedStatement, Info(op).name,
+                        " must be in the body of a function");
+  }
+  context.place.suite->AppendOnLine(*built);
+  return None();
+}
+
+}  // namespace kiln::script

@@ -1,0 +1,241 @@
+// The methods of buffers: views, pointers and vectors.
+#include <algorithm>
+
+#include "core/formats/script/assignments.h"
+#include "core/formats/script/builders.h"
+#include "core/formats/script/calls.h"
+#include "core/formats/script/coercions.h"
+#include "core/formats/script/expressions.h"
+#include "core/formats/script/strides.h"
+#include "core/formats/script/subscripts.h"
+#include "core/formats/script/suite.h"
+#include "core/ir/builder.h"
+
+namespace kiln::script {
+namespace {
+
+using Method = Meaning (*)(Context& context, Buffer buffer, const Arguments& arguments);
+
+template <Method kBuild>
+Meaning OnBuffer(Context& context, const Arguments& arguments) {
+  const Operand& object = arguments.positional()[0];
+  const Buffer buffer = object.NodeOf<Buffer>();
+  return buffer ? kBuild(context, buffer, arguments) : context.FailExpecting("a buffer", object);
+}
+
+// ---- Views
+
+// A matched buffer that declares none has those of the buffer that it is part of.
+Nodes StridesOf(Context& context, const Syntax& at, Buffer buffer) {
+  const size_t rank = buffer.shape().size();
+  const NodeMap<Buffer>& wholes = context.place.function->wholes;
+  while (buffer.strides().empty() && wholes.contains(buffer) && context.Spend(at, 1)) {
+    buffer = wholes.at(buffer);
+  }
+  Nodes strides =
+      buffer.strides().empty() ? RowMajorStrides(buffer.shape()) : buffer.fields().strides;
+  strides.erase(strides.begin(), strides.end() - static_cast<ptrdiff_t>(rank));
+  return strides;
+}
+
+Expr AddressOfFirst(Buffer buffer) {
+  return MakeAddress(buffer,
+                     Nodes(buffer.shape().size(), MakeInt(buffer.store(), 0, Type::kInt32)));
+}
+
+// Declares a buffer that starts where `source` does.
+Meaning ViewOf(Context& context, const Arguments& arguments, Buffer source, Buffer::Fields fields) {
+  if (context.failed()) return Poison();
+  const bool keeps_offset = !context.place.function->wholes.contains(source) &&
+                            (!source.offset() || Bytes(fields.type) == Bytes(source.type()));
+  fields.name = context.NameFor(arguments.call(), source.name());
+  fields.offset = keeps_offset ? source.offset() : Expr();
+  fields.scope = source.scope();
+  const Buffer view = Buffer::Make(context.store, fields, arguments.call().location.line);
+  context.place.suite->Emit<View>(
+      {.pointer = keeps_offset ? MakeStorage(source) : AddressOfFirst(source), .buffer = view});
+  return view;
+}
+
+// The last extent takes up the change of width.
+Nodes ShapeInType(Context& context, const Syntax& at, Buffer buffer, Type type) {
+  Nodes shape = buffer.fields().shape;
+  if (Bytes(type) == Bytes(buffer.type())) return shape;
+  const Expr bytes =
+      shape.empty() ? Expr() : Times(shape.back(), MakeInt(context.store, Bytes(buffer.type())));
+  if (!bytes || ConstantInt(bytes).value_or(0) % Bytes(type) != 0) {
+    context.Fail(at, kBadShape, "a row of '", buffer.name(), "' is not a whole number of ",
+                 Name(type));
+    return shape;
+  }
+  shape.back() = Quotient(bytes, MakeInt(context.store, Bytes(type)));
+  return shape;
+}
+
+// One extent may be -1, for whatever is left.
+Nodes Reshape(Context& context, const Operand& sizes, Buffer buffer) {
+  Nodes shape = ToSizes(context, sizes);
+  const Expr count = ElementCount(context.store, buffer.shape());
+  if (const auto rest = std::ranges::find(shape, -1, ConstantInt); rest != shape.end()) {
+    *rest = MakeInt(context.store, 1);
+    *rest = Quotient(count, ElementCount(context.store, shape));
+  }
+  const std::optional<int64_t> before = ConstantInt(count);
+  const std::optional<int64_t> after = ConstantInt(ElementCount(context.store, shape));
+  if (before && after && before != after) {
+    context.Fail(*sizes.at, kBadShape, "'", buffer.name(), "' has ", *before,
+                 " elements, and this view ", *after);
+  }
+  return shape;
+}
+
+Meaning BuildView(Context& context, Buffer buffer, const Arguments& arguments) {
+  const Syntax& call = arguments.call();
+  if (!arguments.named().empty() && arguments.named()[0].at->text == "layout") {
+    return context.Fail(*arguments.named()[0].at, kUnsupported, "Kiln does not support layouts");
+  }
+  const std::span<const Operand> given = arguments.Variadic().subspan(1);
+  if (!IsRowMajor(buffer.shape(), StridesOf(context, call, buffer))) {
+    return context.Fail(call, kUnsupported, "the elements of '", buffer.name(),
+                        "' are not in one run: declare the view with T.decl_buffer and strides");
+  }
+  if (given.size() == 1 && given[0].MayNameType()) {
+    const Type type = ToType(context, given[0]);
+    if (type.is_pointer()) return context.FailExpecting("the type of a number", given[0]);
+    return ViewOf(context, arguments, buffer,
+                  {.shape = ShapeInType(context, call, buffer, type), .type = type});
+  }
+  const Operand sizes =
+      given.size() == 1 ? given[0] : Operand{context.MakeList(call, given), &call};
+  return ViewOf(context, arguments, buffer,
+                {.shape = Reshape(context, sizes, buffer), .type = buffer.type()});
+}
+
+Meaning BuildPermute(Context& context, Buffer buffer, const Arguments& arguments) {
+  std::span<const Operand> axes = arguments.Variadic().subspan(1);
+  if (axes.size() == 1) axes = ItemsOf(axes[0]);
+  const int64_t rank = std::ssize(buffer.shape());
+  Nodes unused = StridesOf(context, arguments.call(), buffer);
+  Buffer::Fields fields = {.type = buffer.type()};
+  for (const Operand& operand : axes) {
+    const int64_t given = ToCount(context, operand), axis = given < 0 ? given + rank : given;
+    if (axis < 0 || axis >= rank || !unused[axis]) break;
+    fields.shape.push_back(buffer.shape()[axis]);
+    fields.strides.push_back(std::exchange(unused[axis], {}));
+  }
+  if (std::ssize(fields.shape) != rank || std::ssize(axes) != rank) {
+    return context.Fail(arguments.call(), kBadArgument, "permute takes each of the ", rank,
+                        " axes of '", buffer.name(), "' once");
+  }
+  return ViewOf(context, arguments, buffer, std::move(fields));
+}
+
+// ---- Pointers
+
+Meaning BuildPointerTo(Context& context, Buffer buffer, const Arguments& arguments) {
+  const Operand indices = arguments.Bind({"self", "indices"}, 2)[1];
+  const Operand element = {LoadAt(context, arguments.call(), buffer, ItemsOf(indices)), indices.at};
+  return ApplyOperator(context, arguments.call(), Op::kAddressOf, {&element, 1});
+}
+
+Meaning BuildAccessPointer(Context& context, Buffer buffer, const Arguments& arguments) {
+  const auto [self, mask, type, lanes, offset, extent] =
+      arguments.Bind({"self", "access_mask", "ptr_type", "content_lanes", "offset", "extent"}, 2);
+  const Syntax* at = &arguments.call();
+  const bool starts_storage = !buffer.offset() && !context.place.function->wholes.contains(buffer);
+  const Operand zero = {WideInt{0}, at};
+  return ApplyOperator(context, *at, Op::kAccessPointer,
+                       {{{buffer.type(), at},
+                         {starts_storage ? MakeStorage(buffer) : AddressOfFirst(buffer), at},
+                         offset.Is<None>() ? zero : offset,
+                         zero,
+                         zero}});
+}
+
+// ---- Vectors
+
+// The elements from `begin` on that fill `lanes`. Null after a mistake.
+Load VectorAt(Context& context, Buffer buffer, const Operand& begin, int lanes) {
+  const Syntax* at = begin.at;
+  if (lanes % buffer.type().lanes() != 0 && lanes != 1) {
+    context.Fail(*at, kTypeMismatch, lanes, " lanes are not a whole number of ",
+                 Name(buffer.type()));
+  }
+  if (!context.Spend(*at, ItemsOf(begin).size())) return {};
+  Operands indices(ItemsOf(begin).begin(), ItemsOf(begin).end());
+  if (const WideInt count = lanes / buffer.type().lanes(); count > 1 && !indices.empty()) {
+    const Expr base = ToInteger(context, indices.back(), "an index");
+    indices.back().meaning =
+        ApplyOperator(context, *at, Op::kRamp, {{{base, at}, {Like(base, 1), at}, {count, at}}});
+  }
+  const Operand load = {LoadAt(context, *at, buffer, indices)};
+  return context.failed() ? Node() : load.NodeOf<Load>();
+}
+
+// T.masked_load or T.masked_store, whose `operands` end with the indices and the mask.
+Meaning ApplyMasked(Context& context, const Syntax& at, Op op, Operands operands, Load place,
+                    const Operand& mask) {
+  for (const Expr index : place.indices()) operands.push_back({index, &at});
+  operands.push_back(mask);
+  return ApplyOperator(context, at, op, operands);
+}
+
+Meaning BuildVectorLoad(Context& context, Buffer buffer, const Arguments& arguments) {
+  const auto [self, begin, dtype, predicate] =
+      arguments.Bind({"self", "begin", "dtype", "predicate"}, 2);
+  const Type type = dtype.Is<None>() ? buffer.type() : ToType(context, dtype);
+  const Load load = VectorAt(context, buffer, begin, type.lanes());
+  if (!load) return Poison();
+  if (load.type() != type) {
+    return context.Fail(*dtype.at, kTypeMismatch, "'", buffer.name(), "' holds ",
+                        Name(buffer.type()), ", so it cannot load ", Name(type));
+  }
+  if (predicate.Is<None>()) return load;
+  return ApplyMasked(context, arguments.call(), Op::kMaskedLoad, {self}, load, predicate);
+}
+
+Meaning BuildVectorStore(Context& context, Buffer buffer, const Arguments& arguments) {
+  const auto [self, begin, value, predicate] =
+      arguments.Bind({"self", "begin", "value", "predicate"}, 3);
+  const Load place = VectorAt(context, buffer, begin, ToExpr(context, value).type().lanes());
+  if (!place) return Poison();
+  if (!predicate.Is<None>()) {
+    return ApplyMasked(context, arguments.call(), Op::kMaskedStore, {self, value}, place,
+                       predicate);
+  }
+  EmitStore(context, {place, self.at}, value);
+  return None();
+}
+
+Meaning BuildStore(Context& context, const Arguments& arguments) {
+  const auto [target, value, indices] = arguments.Bind({"buffer", "value", "indices"}, 3);
+  const Buffer buffer = target.NodeOf<Buffer>();
+  if (!buffer) return context.FailExpecting("a buffer", target);
+  EmitStore(context, {LoadAt(context, arguments.call(), buffer, ItemsOf(indices)), target.at},
+            value);
+  return None();
+}
+
+Meaning BuildScope(Context& /*context*/, Buffer buffer, const Arguments& /*arguments*/) {
+  return buffer.scope();
+}
+
+using enum Namespace;
+using enum Builder::Needs;
+
+constexpr Builder kBuilders[] = {
+    {kMethod, "view", OnBuffer<BuildView>, kSuite},
+    {kMethod, "permute", OnBuffer<BuildPermute>, kSuite},
+    {kMethod, "ptr_to", OnBuffer<BuildPointerTo>},
+    {kMethod, "access_ptr", OnBuffer<BuildAccessPointer>},
+    {kMethod, "vload", OnBuffer<BuildVectorLoad>},
+    {kMethod, "vstore", OnBuffer<BuildVectorStore>, kSuite},
+    {kMethod, "scope", OnBuffer<BuildScope>},
+    {kT, "buffer_store", BuildStore, kSuite},
+};
+
+}  // namespace
+
+std::span<const Builder> MethodBuilders() { return kBuilders; }
+
+}  // namespace kiln::script

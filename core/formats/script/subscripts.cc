@@ -1,0 +1,135 @@
+#include "core/formats/script/subscripts.h"
+
+#include <algorithm>
+
+#include "core/formats/script/builders.h"
+#include "core/formats/script/coercions.h"
+#include "core/formats/script/constants.h"
+#include "core/formats/script/expressions.h"
+#include "core/ir/builder.h"
+#include "core/ir/calls.h"
+
+namespace kiln::script {
+namespace {
+
+bool CheckRank(Context& context, const Syntax& at, Buffer buffer, size_t count) {
+  if (count == buffer.shape().size()) return true;
+  context.Fail(at, kIndexCount, "'", buffer.name(), "' has ",
+               Counted(buffer.shape().size(), "dimension"), ", but ",
+               Counted(count, "index is", "indices are"), " given");
+  return false;
+}
+
+// A Range or, with a step, a vector of indices.
+[[gnu::noinline]] Meaning ElaborateSlice(Context& context, const Syntax& slice, Expr extent) {
+  const auto part = [&](size_t i, const Meaning& if_absent) {
+    return slice.children[i] != nullptr ? Elaborate(context, slice[i]) : Operand{if_absent, &slice};
+  };
+  const Operand start = part(0, None()), stop = part(1, extent);
+  const WideInt step = ToCount(context, part(2, WideInt{1}));
+  const Range range = ToRange(context, start, stop);
+  if (step == 1) return range;
+  if (step < 1) return context.Fail(slice, kIndexType, "the step of a slice must be positive");
+  const WideInt lanes = (ToCount(context, {range.extent(), &slice}) + step - 1) / step;
+  const Expr begin = range.begin();
+  return context.Checked(slice, kIndexType,
+                         BuildCall(context.store, Op::kRamp,
+                                   {begin, MakeNumber(context.store, step, begin.type()),
+                                    MakeNumber(context.store, lanes, Type::kInt64)}));
+}
+
+Meaning SubscriptBuffer(Context& context, const Syntax& subscript, Buffer buffer) {
+  const std::span<const Node> shape = buffer.shape();
+  Operands indices;
+  for (const Syntax* const& index : subscript.children.subspan(1)) {
+    if (index->form == Form::kSlice) {
+      const bool is_extra = indices.size() >= shape.size();
+      indices.push_back(
+          {is_extra ? None() : ElaborateSlice(context, *index, shape[indices.size()]), index});
+      continue;
+    }
+    ElaborateItems(context, {&index, 1}, indices);
+    if (indices.empty() || !indices.back().IsSequence()) continue;
+    const Operands items = Iterate(context, indices.back());
+    indices.pop_back();
+    indices.insert(indices.end(), items.begin(), items.end());
+  }
+  if (std::ranges::none_of(indices, [](const Operand& i) { return bool(i.NodeOf<Range>()); })) {
+    return LoadAt(context, subscript, buffer, indices);
+  }
+  if (!CheckRank(context, subscript, buffer, indices.size())) return Poison();
+  Nodes ranges;
+  for (const Operand& index : indices) {
+    const Node range = index.NodeOf<Range>();
+    ranges.push_back(range ? range : PointRange(ToInteger(context, index, "an index of a region")));
+  }
+  return Region::Make(context.store, {.buffer = buffer, .ranges = std::move(ranges)});
+}
+
+// T.S[extents : strides].
+Meaning DescribeLayout(Context& context, const Syntax& subscript) {
+  const Syntax& slice = subscript[1];
+  if (subscript.children.size() != 2 || slice.form != Form::kSlice ||
+      slice.children[0] == nullptr || slice.children[1] == nullptr) {
+    return context.Fail(subscript, kUnsupported, "Kiln does not support layouts, but for strides");
+  }
+  const auto sizes = [&](size_t part) {
+    return Tuple::Make(context.store, {.items = ToSizes(context, Elaborate(context, slice[part]))});
+  };
+  return Layout{sizes(0), sizes(1)};
+}
+
+// T.let[T.int32], T.float32[4], and the old T.Ptr["float32"] and T.Buffer[(4,), "float32"].
+[[gnu::noinline]] Meaning SubscriptType(Context& context, const Syntax& subscript,
+                                        const Operand& object) {
+  const auto* builder = object.As<const Builder*>();
+  if (builder != nullptr && (*builder)->name == "TileLayout")
+    return DescribeLayout(context, subscript);
+  const bool is_buffer_type = builder != nullptr && (*builder)->name == "Buffer";
+  if (!is_buffer_type && !object.Is<LetType>() && !object.Is<Type>()) {
+    return context.Fail(subscript, kTypeMismatch, Describe(object), " cannot be indexed");
+  }
+  Operands items;
+  ElaborateItems(context, subscript.children.subspan(1), items);
+  const Operand all = {context.MakeList(subscript, items), &subscript};
+  if (context.failed() || items.empty()) return context.FailExpecting("an index", all);
+  if (object.Is<LetType>()) return LetType{ToType(context, items.size() == 1 ? items[0] : all)};
+  if (is_buffer_type) {
+    if (items.size() > 1 && !items[1].MayNameType()) items = {all};
+    return (*builder)->build(context, Arguments(context, subscript, items, items.size()));
+  }
+  const Type type = *object.As<Type>();
+  if (type.is_pointer()) return ToType(context, items[0]).Pointer();
+  return BufferType{MakeBuffer(context.store, "", type, ToSizes(context, all), "local")};
+}
+
+}  // namespace
+
+Meaning ElaborateSubscript(Context& context, const Syntax& subscript) {
+  const Operand object = Elaborate(context, subscript[0]);
+  if (const Buffer buffer = object.NodeOf<Buffer>()) {
+    return SubscriptBuffer(context, subscript, buffer);
+  }
+  if (object.Is<List>() || object.Is<std::string_view>()) {
+    return SubscriptConstant(context, subscript, object);
+  }
+  return SubscriptType(context, subscript, object);
+}
+
+Meaning LoadAt(Context& context, const Syntax& at, Buffer buffer,
+               std::span<const Operand> indices) {
+  if (!CheckRank(context, at, buffer, indices.size())) return Poison();
+  Nodes exprs;
+  exprs.reserve(indices.size());
+  for (const Operand& index : indices) {
+    const Expr expr = ToExpr(context, index);
+    const bool may_be_vector = &index == &indices.back() && IsInteger(expr.type().element());
+    exprs.push_back(may_be_vector ? expr : ToInteger(context, {expr, index.at}, "an index"));
+  }
+  if (AccessType(buffer, exprs) == Type::kVoid) {
+    return context.Fail(at, kLimit, "an access exceeds the limit of ", kMaxLanes, " lanes");
+  }
+  return MakeLoad(buffer, std::move(exprs));
+}
+
+}  // namespace kiln::script

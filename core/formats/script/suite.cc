@@ -1,0 +1,85 @@
+#include "core/formats/script/suite.h"
+
+#include <ranges>
+
+#include "core/ir/builder.h"
+
+namespace kiln::script {
+
+Suite::Suite(Context& context, Block::Fields* block)
+    : block(block),
+      in_loop(context.place.suite != nullptr && context.place.suite->in_loop),
+      line(context.place.suite != nullptr ? context.place.suite->line : 0),
+      store_(context.store),
+      current_(context.place.suite, this) {}
+
+void Suite::Append(Stmt statement) {
+  if (statement.Is<Seq>()) {
+    for (const Stmt inner : statement.children()) Append(inner);
+    return;
+  }
+  declares_ |= statement.Is<AnyDeclaration>();
+  built_.push_back(statement);
+}
+
+void Suite::AppendOnLine(Stmt statement) {
+  const std::span<const FieldInfo> infos = Info(statement.kind()).fields;
+  std::vector<FieldValue> fields(infos.size());
+  for (size_t i = 0; i < infos.size(); ++i) {
+    if (infos[i].form == FieldInfo::kNumber) {
+      fields[i].number = statement.NumberOf(i);
+    } else if (infos[i].form == FieldInfo::kText) {
+      fields[i].text = statement.TextOf(i);
+    } else {
+      fields[i].nodes = statement.ChildrenOf(i);
+    }
+  }
+  Append(store_.Make(statement.kind(), statement.type(), fields, line));
+}
+
+Var Suite::Bind(std::string_view name, Expr value) {
+  const Var var = MakeVar(store_, name, value.type());
+  Emit<Let>({.value = value, .var = var});
+  return var;
+}
+
+Load Suite::AllocateCell(std::string_view name, Type type, std::string_view scope) {
+  const Buffer buffer = MakeBuffer(store_, name, type, {MakeInt(store_, 1, Type::kInt32)}, scope);
+  Emit<Allocate>({.buffer = buffer});
+  return MakeLoad(buffer, {MakeInt(store_, 0, Type::kInt32)});
+}
+
+void Suite::Open(Stmt header) {
+  declares_ |= header.Is<For>();
+  open_headers_.emplace_back(built_.size(), header);
+}
+
+// Declarations stay where they are, since the value that needs them comes later.
+Expr Suite::Guard(size_t first, Expr condition, bool when) {
+  const Nodes guarded(built_.begin() + static_cast<ptrdiff_t>(first), built_.end());
+  built_.resize(first);
+  if (condition.has_load()) condition = Bind("condition", condition);
+  const Expr runs = when ? condition : Apply(Op::kNot, {condition});
+  for (const Stmt statement : guarded) {
+    const Let let = statement.As<Let>();
+    if (let && !let.var().type().is_pointer()) {
+      const Expr value = Apply(Op::kIfThenElse, {runs, let.value(), Like(let.value(), 0)});
+      Append(let.With({.value = value, .var = let.var()}));
+    } else {
+      Append(statement.Is<AnyDeclaration>() ? statement : MakeIf(runs, statement));
+    }
+  }
+  return condition;
+}
+
+Stmt Suite::Finish() {
+  for (const auto& [first, header] : std::views::reverse(open_headers_)) {
+    Nodes children(header.children().begin(), header.children().end());
+    children.back() = MakeSeq(store_, std::span(built_).subspan(first));
+    built_.resize(first);
+    built_.push_back(header.WithChildren(children));
+  }
+  return MakeSeq(store_, built_);
+}
+
+}  // namespace kiln::script

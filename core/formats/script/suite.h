@@ -1,0 +1,57 @@
+// The IR of one suite, as its statements are elaborated.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/formats/script/context.h"
+
+namespace kiln::script {
+
+// While it lives, it is the context's current suite.
+class Suite {
+ public:
+  explicit Suite(Context& context, Block::Fields* block = nullptr);
+
+  template <typename View>
+  void Emit(const View::Fields& fields) {
+    Append(View::Make(store_, fields, line));
+  }
+  void Append(Stmt statement);
+  // For one that was made without a line.
+  void AppendOnLine(Stmt statement);
+  // Emits a Let.
+  Var Bind(std::string_view name, Expr value);
+  // Emits a mutable local, and gives its one element.
+  Load AllocateCell(std::string_view name, Type type, std::string_view scope = "local");
+  // Takes a For or an Annotated with no body, and gives it the rest of the suite.
+  void Open(Stmt header);
+
+  size_t size() const { return built_.size(); }
+  // Makes the statements from `first` on run only if `condition` is `when`. Gives what to use for
+  // the condition afterwards, since they may change what it reads.
+  Expr Guard(size_t first, Expr condition, bool when);
+  // Whether it has declared a name, which its block's header could not see.
+  bool declares() const { return declares_; }
+
+  Stmt Finish();
+
+  // Null unless this is the suite of a block.
+  Block::Fields* const block;
+  bool in_loop;
+  // Of the current statement.
+  uint32_t line;
+
+ private:
+  Store& store_;
+  const Override<Suite*> current_;
+  Nodes built_;
+  // Each with the position in `built_` of the first statement that it covers.
+  std::vector<std::pair<size_t, Stmt>> open_headers_;
+  bool declares_ = false;
+};
+
+}  // namespace kiln::script
