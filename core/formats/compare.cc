@@ -110,7 +110,7 @@ class Comparison {
     if (difference.a.text != difference.b.text) return difference;
     const auto explain = [](Difference::Side& side, Node name, const NodeMap<Node>& partners) {
       if (!partners.contains(name)) return;
-      absl::StrAppend(&side.text, "  # the other side's ", PrintHeading(partners.at(name)));
+      absl::StrAppend(&side.text, "  # paired with ", PrintHeading(partners.at(name)));
     };
     explain(difference.a, a, in_b_);
     explain(difference.b, b, in_a_);

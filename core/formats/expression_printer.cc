@@ -25,7 +25,9 @@ std::string FloatText(Value value) {
   char* end = std::to_chars(digits, std::end(digits), static_cast<float>(number)).ptr;
   double read_back = 0;
   std::from_chars(digits, end, read_back);
-  if (Value::FromDouble(value.type, read_back) != value) {
+  // TVM refuses a literal beyond the largest value, even one that rounds to it.
+  if (Value::FromDouble(value.type, read_back) != value ||
+      std::abs(read_back) > Value::Highest(value.type).AsDouble()) {
     end = std::to_chars(digits, std::end(digits), number).ptr;
   }
   const std::string_view text(digits, end);

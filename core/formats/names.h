@@ -35,7 +35,7 @@ class Names {
 // Functions are reached through their module, so no local name hides one.
 struct Naming {
   Names functions;
-  Names locals{{"T", "I", "Module", "range"}};
+  Names locals{{"T", "I", "Module", "TypeVar", "range"}};
 };
 
 class NameScope {

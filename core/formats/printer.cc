@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
@@ -33,15 +34,20 @@ Expr AsBoundOf(Var var, Expr bound) {
   return fits ? Convert(var.type(), bound) : bound;
 }
 
+// TVM reads a symbol as int64 only from a TypeVar, which the whole file sees. So that none is taken
+// for another size of its name, all sizes in the file are TypeVars, or none is.
+bool SuitsTypeVars(Function function) {
+  Nodes buffers = function.fields().parameters;
+  std::erase_if(buffers, [](Node parameter) { return parameter.Is<Var>(); });
+  return FindSymbols(buffers).size() == function.symbols().size() &&
+         std::ranges::all_of(function.symbols(), [](Var s) { return s.type() == Type::kInt64; });
+}
+
 class Printer {
  public:
   std::string Print(Node node) && {
-    if (node.Is<Module>() || (node.Is<Function>() && node.Contains(Kind::kInvoke))) {
-      Line("# from tvm.script import ir as I\n# from tvm.script import tirx as T\n");
-      PrintModule(node);
-    } else if (node.Is<Function>()) {
-      Line("# from tvm.script import tirx as T\n");
-      PrintFunction(node, Function(node).is_private());
+    if (node.Is<Module>() || node.Is<Function>()) {
+      PrintFile(node);
     } else if (node.Is<AnyStmt>()) {
       PrintStatement(node);
     } else if (node.Is<BlockAxis>()) {
@@ -89,8 +95,27 @@ class Printer {
 
   std::string Bind(Node name) { return names_.locals.Bind(name); }
 
-  // Takes a module or a function. Callees that it does not list come first, and are private.
-  void PrintModule(Node root) {
+  // Takes a module or a function.
+  void PrintFile(Node root) {
+    const std::vector<Function> functions = Collect<Function>(root);
+    uses_type_vars_ = std::ranges::all_of(functions, SuitsTypeVars);
+    const bool is_class = root.Is<Module>() || functions.size() > 1;
+    if (is_class) {
+      PrintClass(root, functions);
+    } else {
+      PrintFunction(root, Function(root).is_private());
+    }
+    std::string top = absl::StrCat(type_vars_.empty() ? "" : "# from typing import TypeVar\n",
+                                   is_class ? "# from tvm.script import ir as I\n" : "",
+                                   "# from tvm.script import tirx as T\n\n");
+    for (const std::string& name : type_vars_) {
+      absl::StrAppend(&top, name, " = TypeVar(", Quote(name), ")\n");
+    }
+    out_.insert(0, top);
+  }
+
+  // Callees that `root` does not list come first, and are private.
+  void PrintClass(Node root, std::span<const Function> all) {
     const Nodes listed = root.Is<Module>() ? Module(root).fields().functions : Nodes{root};
     // Entries are called by name, so they choose first.
     for (const Function function : listed) {
@@ -104,7 +129,6 @@ class Printer {
       PrintFunction(function, is_private);
     };
     const NodeSet is_listed(listed.begin(), listed.end());
-    const std::vector<Function> all = Collect<Function>(root);
     for (const Function function : std::views::reverse(all)) {
       if (!is_listed.contains(function)) print(function, /*is_private=*/true);
     }
@@ -137,7 +161,11 @@ class Printer {
     Line("@T.prim_func(", is_private ? "private=True, " : "", "s_tir=True)");
     Line(Definition(function));
     Indented([&] {
-      PrintSymbols(function.symbols());
+      if (uses_type_vars_) {
+        for (const Var symbol : function.symbols()) type_vars_.insert(Text(symbol));
+      } else {
+        PrintSymbols(function.symbols());
+      }
       if (!function.annotations().empty()) Line("T.func_attr(", Dict(function.annotations()), ")");
       PrintStatement(function.body());
     });
@@ -146,7 +174,8 @@ class Printer {
   std::string BufferArguments(Buffer buffer, bool in_signature = false) {
     // Python would evaluate a signature before its symbols exist.
     const auto size = [&](Expr expr) {
-      return in_signature && !expr.Is<Constant>() ? Quote(Text(expr)) : Text(expr);
+      const bool is_known = expr.Is<Constant>() || (uses_type_vars_ && expr.Is<Var>());
+      return in_signature && !is_known ? Quote(Text(expr)) : Text(expr);
     };
     const auto tuple = [&](std::span<const Node> sizes) {
       return absl::StrCat("(", Join(sizes, size), sizes.size() == 1 ? ",)" : ")");
@@ -212,7 +241,8 @@ class Printer {
     } else if (const Jump jump = statement.As<Jump>()) {
       Line(jump.jump_kind() == JumpKind::kBreak ? "break" : "continue");
     } else if (const Return exit = statement.As<Return>()) {
-      Line("return", exit.value() ? " " + Text(exit.value()) : "");
+      // TVM has no bare `return`.
+      Line("return ", exit.value() ? Text(exit.value()) : "0");
     } else if (const Assert check = statement.As<Assert>()) {
       Line("assert ", Text(check.condition()), ", ", Quote(check.message()));
     } else if (const Expr value = Evaluate(statement).value(); value.type() == Type::kVoid) {
@@ -337,6 +367,8 @@ class Printer {
   std::string out_;
   int depth_ = 0;
   Naming names_;
+  bool uses_type_vars_ = false;
+  std::set<std::string> type_vars_;
   // The loops around the statement that is being printed, by their variables.
   NodeMap<For> loops_;
 };

@@ -46,6 +46,7 @@ class ExpressionReader {
   // ---- names.cc
 
   Nodes ReadParameters(Object function);
+  Expr ReadSize(Object object);
   // The buffer of a load, a store or a region.
   Buffer BufferOf(Object access);
   // TVM may bind one variable in many places; each gets a node of its own.
@@ -82,7 +83,6 @@ class ExpressionReader {
   // made on the spot, and is a parameter, a symbol, or a mistake for the verifier to find.
   Node Lookup(Object name);
   Node MakeName(Object name);
-  Expr ReadSize(Object object);
   Nodes ReadSizes(Object array);
   void ApplyLayout(Object layout, Buffer::Fields& buffer);
   void Define(Object name, Node meaning);

@@ -28,14 +28,14 @@ class FunctionReader : ExpressionReader {
     const Nodes annotations =
         attributes.IsNone() ? Nodes() : ReadAnnotations(attributes["__dict__"]);
     const String symbol = FindAnnotation(annotations, "global_symbol").As<String>();
-    result_ = ReadType(function["ret_type"]);
+    if (const Type type = ReadType(function["ret_type"]); type != Type::kVoid) result_ = type;
     return Function::Make(store_, {.name = name.value_or(symbol ? symbol.value() : "main"),
                                    .is_private = name && !symbol,
                                    .symbols = FindSymbols(parameters),
                                    .parameters = parameters,
                                    .annotations = annotations,
                                    .body = ReadBody(function["body"]),
-                                   .type = result_});
+                                   .type = result_.value_or(Type::kVoid)});
   }
 
  private:
@@ -97,7 +97,7 @@ class FunctionReader : ExpressionReader {
       return {};
     }
     const Buffer bytes =
-        MakeBuffer(store_, var["name"].AsText(), Type::kUInt8, {ReadAs(kIndexType, args[2])});
+        MakeBuffer(store_, var["name"].AsText(), Type::kUInt8, {ReadSize(args[2])});
     const Expr pointer = Reinterpret(TypeOf(var), MakeStorage(bytes));
     return MakeSeq(store_,
                    {MakeAllocate(bytes), Let::Make(store_, {.value = pointer, .var = Bind(var)})});
@@ -122,10 +122,12 @@ class FunctionReader : ExpressionReader {
   Stmt ReadReturn(Object exit) { return ReturnOf(exit["value"]); }
 
   Stmt ReturnOf(Object value) {
-    if (result_ != Type::kVoid) return Return::Make(store_, {.value = ReadAs(result_, value)});
     // TVM has no bare `return`, and `return 0` stands for it.
-    const Expr result = ReadExpr(value);
-    return Return::Make(store_, {.value = ConstantInt(result) == 0 ? Expr() : result});
+    const Expr expr = ReadExpr(value);
+    const bool is_nothing = expr.type() == Type::kInt32 && ConstantInt(expr) == 0;
+    if (!result_) result_ = is_nothing ? Type::kVoid : expr.type();
+    if (result_ != Type::kVoid) return Return::Make(store_, {.value = ReadAs(*result_, value)});
+    return Return::Make(store_, {.value = is_nothing ? Expr() : expr});
   }
 
   Stmt ReadIf(Object branch) {
@@ -258,7 +260,8 @@ class FunctionReader : ExpressionReader {
   }
 
   Store& store_;
-  Type result_;
+  // Where none is declared, the first `return` decides, as in a script.
+  std::optional<Type> result_;
 };
 
 }  // namespace

@@ -147,6 +147,7 @@ Node ExpressionReader::MakeName(Object name) {
   if (!IsScalar(fields.type.element())) {
     buffer.Fail("a buffer cannot hold ", Name(std::exchange(fields.type, Type::kInt32)));
   }
+  if (ConstantInt(fields.offset) == 0) fields.offset = {};
   ApplyLayout(buffer["layout"], fields);
   return Buffer::Make(store_, fields);
 }
