@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -46,7 +47,11 @@ void Suggestion::Consider(std::string_view known) {
   if (longer - shorter > allowed) return;
   const size_t distance = EditDistance(unknown_, known);
   if (distance > allowed) return;
-  if (distance < distance_ || known < best_) best_ = known;
+  // Of two that are as near, the one that starts alike.
+  const auto rank = [&](std::string_view word) {
+    return std::pair(word.substr(0, 1) != unknown_.substr(0, 1), word);
+  };
+  if (distance < distance_ || rank(known) < rank(best_)) best_ = known;
   distance_ = distance;
 }
 

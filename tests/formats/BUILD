@@ -5,12 +5,14 @@ cc_test(
         "*.cc",
         "*.h",
     ]),
-    data = glob(["data/*"]),
+    data = glob(["data/*"]) + ["//:docs/errors.md"],
     deps = [
         "//core/formats",
         "//core/formats:printer",
         "//core/ir",
+        "//core/ir:error_codes",
         "//proto:ir",
+        "//tests/fuzz:support",
         "@deps//:gtest",
     ],
 )

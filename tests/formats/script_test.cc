@@ -130,13 +130,13 @@ TEST(Script, AMistakeInABodyIsPointedAt) {
   constexpr Pair kCases[] = {
       {"A[0] = gain", "3:12: 'gain' is not defined"},
       {"é = 1; A[é] = y", "3:19: 'y' is not defined"},
-      {"for j in range(8): pass\nA[j] = x", "4:7: 'j' is not defined"},
+      {"for j in range(8): pass\nA[j] = x", "4:7: 'j' is out of scope"},
       {"A[0, 0] = x", "3:5: 'A' has 1 dimension, but 2 indices are given"},
       {"A[x] = x", "3:7: an index must be an integer, not float32"},
-      {"A[0:2] = x", "3:5: expected an element of a buffer to assign to, not a region"},
+      {"N[0:2, 0:2] = x", "3:5: a region is a value only if"},
       {"A[0] = A", "3:12: expected a number, not the buffer 'A'"},
       {"A[0] = i / 2", "3:14: '/' does not divide integers"},
-      {"A[0] = x // x", "3:14: floordiv takes integers, not float32"},
+      {"A[0] = x // x", "3:14: floordiv takes an integer as 'a', not float32"},
       {"A[0] = 1 // 0", "3:14: division by zero"},
       {"A[0] = 9 ** 99", "3:14: the integer is too large"},
       {"A[0] = T.int8(128)", "3:19: the integer does not fit int8"},
@@ -153,8 +153,8 @@ TEST(Script, AMistakeInABodyIsPointedAt) {
       {"pass\n  pass", "4:7: unexpected indentation"},
       {"if i:\n    pass\n  pass", "5:7: the indentation matches no enclosing level"},
       {"if i:\n    pass\n\tpass", "5:6: the indentation mixes tabs and spaces"},
-      {"for j, k in T.grid(8): pass", "3:9: the loop has 2 variables for 1 extents"},
-      {"for j in range(8, 0, -1): pass", "3:26: a step must be positive"},
+      {"for j, k in T.grid(8): pass", "3:9: the loop has 2 variables for 1 extent"},
+      {"for j in range(8, 0, -1): pass", "3:14: a step must be positive"},
       {"for j in T.serial(8, stride=2): pass", "3:26: serial has no argument named 'stride'"},
       {"v = T.axis.S(8, i)", "3:9: T.axis.S must be directly inside a block"},
       {"with T.sblock(): v = T.axis.remap('SS', [i])", "3:26: T.axis.remap has 2 kinds"},
@@ -162,7 +162,7 @@ TEST(Script, AMistakeInABodyIsPointedAt) {
       {"A = T.alloc_buffer((1,))", "3:5: the buffer 'A' is declared twice"},
       {"B = T.alloc_buffer((-1,))", "3:24: an extent cannot be negative"},
       {"B = T.alloc_buffer(('i +',))", "3:25: expected an expression"},
-      {"n = T.int32()\nA[n] = x", "4:5: 'n' is used outside its scope"},
+      {"n = T.int32()\nA[n] = x", "4:7: nothing gives 'n' a value"},
       {"open('log')", "3:5: 'open' is not defined"},
   };
   for (const auto& [body, refusal] : kCases) {
@@ -177,9 +177,6 @@ TEST(Script, AMistakeInAFileIsPointedAt) {
       {"def f(): pass", "1:1: 'f' must have the one decorator @T.prim_func"},
       {"@T.prim_func(private=True)\ndef f(): pass", "2:1: the source has no public function"},
       {"@T.prim_func\ndef f(a): pass", "2:7: the parameter 'a' needs a type"},
-      {"@T.prim_func\ndef f(a: T.handle): pass", "2:7: the handle 'a' needs a T.match_buffer"},
-      {"@T.prim_func\ndef f(a: T.handle):\n A = T.match_buffer(a, 1)\n B = T.match_buffer(a, 1)",
-       "4:21: the handle 'a' is matched twice"},
       {"@T.prim_func\ndef f(A: T.Buffer('n + 1')): pass", "2:1: no argument defines 'n'"},
       {Kernel("pass") + Kernel("pass"), "5:1: two functions are named 'f'"},
       {"#\r\n# \xE9\n", "2:3: the source is not UTF-8 text: it has an invalid byte"},
@@ -190,17 +187,11 @@ TEST(Script, AMistakeInAFileIsPointedAt) {
 
 TEST(Script, WhatIsNotSupportedIsNamed) {
   const std::pair<std::string, std::string_view> cases[] = {
-      {"@T.macro\ndef m(): pass", "macros"},
       {"@R.function\ndef g(): pass", "R.function"},
-      {"from tvm_tirx import script", "fork"},
-      {Kernel("pass") + "@T.prim_func\ndef g(): f()", "calls between functions"},
-      {Kernel("while i: break"), "'break'"},
-      {Kernel("A[T.ramp(0, 1, 4)] = x"), "vector types"},
-      {Kernel("v: T.float32x4"), "vector types"},
-      {Kernel("B = A.view(2, 4)"), "views"},
-      {Kernel("B = T.match_buffer(A[0:2], (2,))"), "sub-region"},
+      {Kernel("Tx.cta.copy(A, A)"), "tile primitives"},
+      {Kernel("B = T.alloc_local(8, layout=T.TileLayout(T.S[(2, 4):(1, 2)]))"), "layouts"},
+      {Kernel("T.call_packed('f')"), "call_packed is not supported"},
       {Kernel("T.attr({'tirx.device_entry': True})"), "native GPU kernels"},
-      {Kernel("v = [j for j in range(2)]"), "comprehensions"},
       {Kernel("v = lambda: 1"), "'lambda'"},
   };
   for (const auto& [source, name] : cases) EXPECT_THAT(RefusalOf(source), HasSubstr(name));

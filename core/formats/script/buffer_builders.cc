@@ -84,6 +84,19 @@ Buffer NameAfterCall(Context& context, const Arguments& arguments, const BufferT
                     arguments.call().location.line);
 }
 
+// A header allocates before it matches, and before the block's statements run.
+bool FitsHeader(Context& context, const Syntax& at, Buffer buffer) {
+  const Suite& suite = *context.place.suite;
+  const Nodes& matches = suite.block->matches;
+  if (!suite.declares() && matches.empty()) return true;
+  if (!context.Spend(at, buffer.tree_size() * (1 + matches.size()))) return false;
+  const auto defines_size = [&](Match match) {
+    return std::ranges::any_of(match.symbols(),
+                               [&](Var symbol) { return Mentions(buffer, symbol); });
+  };
+  return !suite.FindDeclared(buffer) && std::ranges::none_of(matches, defines_size);
+}
+
 // A view of `data`, or new storage if that is None.
 Buffer Declare(Context& context, const Arguments& arguments, const BufferType& type,
                const Operand& data, bool belongs_to_block = false) {
@@ -91,7 +104,8 @@ Buffer Declare(Context& context, const Arguments& arguments, const BufferType& t
   const Buffer buffer = NameAfterCall(context, arguments, {type.unnamed});
   if (!data.Is<None>()) {
     suite.Emit<View>({.pointer = ToPointer(context, data), .buffer = buffer});
-  } else if (belongs_to_block && suite.block != nullptr) {
+  } else if (belongs_to_block && suite.block != nullptr &&
+             FitsHeader(context, arguments.call(), buffer)) {
     suite.block->allocations.push_back(buffer);
   } else {
     suite.Emit<Allocate>({.buffer = buffer});

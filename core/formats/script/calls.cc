@@ -116,6 +116,8 @@ Meaning CallDecorator(Context& context, Decorator decorator, const Arguments& ar
 // A method's object becomes the first of `operands`.
 [[gnu::noinline]] Operand ElaborateCallee(Context& context, const Syntax& callee,
                                           Operands& operands) {
+  // In a quoted size, `max` is a symbol unless it is called.
+  const Override quoting(context.place.in_quoted_size, false);
   if (callee.form != Form::kAttribute) return Elaborate(context, callee);
   const Attempt attempt(context, callee, Attempt::kExpression);
   const Operand object = Elaborate(context, callee[0]);

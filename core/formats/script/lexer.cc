@@ -148,8 +148,10 @@ std::optional<Token> Lexer::StartLine() {
 
 // A line between two levels stays in the inner one, whose names it is likely to use.
 void Lexer::Dedent(Indentation wanted) {
-  for (; indentations_.size() > 1 && wanted.columns <= indentations_.end()[-2].columns;
-       indentations_.pop_back()) {
+  while (indentations_.size() > 1 && wanted.columns < indentations_.back().columns) {
+    const Indentation& outer = indentations_.end()[-2];
+    if (wanted.columns > std::max(outer.columns, outer.tolerated)) break;
+    indentations_.pop_back();
     ++pending_dedents_;
   }
   Indentation& level = indentations_.back();
@@ -200,6 +202,7 @@ Token Lexer::LexString(size_t prefix_length) {
     position_ += is_escaped;
     if ((is_escaped || width == 3) && SkipLineEnding()) continue;
     if (Peek() == '\0' || Peek() == '\n' || Peek() == '\r') {
+      follows_colon_ = text_[position_ - 1] == ':';
       return {Token::kUnclosedString, quote, location};
     }
     ++position_;

@@ -51,6 +51,7 @@ constexpr Member kMembers[] = {
     {kT, "boolean", Type(Type::kBool)},
     {kT, "let", LetType{}},
 
+    {kI, "module_global_infos", Unsupported{"Relax"}},
     {kR, "function", Unsupported{"R.function, or any graph function of Relax"}},
     {kT, "jit constexpr",
      Unsupported{"T.jit: use T.prim_func, and give constants with the request"}},

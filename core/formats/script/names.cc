@@ -1,5 +1,6 @@
 #include "core/formats/script/names.h"
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "core/formats/script/coercions.h"
@@ -13,6 +14,9 @@ namespace kiln::script {
 namespace {
 
 constexpr std::string_view kBufferAttributes = "shape strides elem_offset data dtype";
+constexpr std::string_view kSideEffects[] = {"print", "open", "input", "exec", "eval", "exit"};
+constexpr std::string_view kNotExecuted =
+    ": a script is not executed, so put what runs it under 'if __name__ == \"__main__\":'";
 
 // It sees Python's own names and no others.
 Meaning EvaluateGiven(Context& context, const Syntax& use, GivenConstant& constant) {
@@ -64,11 +68,13 @@ void ExplainUndefined(Context& context, const Syntax& name) {
   } else if (const uint32_t line = context.scopes.LastDefinitionOf(name.text)) {
     context.Fail(name, kOutOfScope, "'", name.text, "' is out of scope: it is declared on line ",
                  line, ", and lives to the end of that suite");
+  } else if (absl::c_linear_search(kSideEffects, name.text)) {
+    context.Fail(name, kUndefinedName, "'", name.text, "' is not defined", kNotExecuted);
   } else {
     Suggestion suggestion(name.text);
     const auto consider = [&](std::string_view known) { suggestion.Consider(known); };
     context.scopes.ForEachVisible(consider);
-    ForEachMember(Namespace::kPython, consider);
+    if (name.text.size() > 2) ForEachMember(Namespace::kPython, consider);
     const bool is_in_t = name.text.size() > 2 && FindMember(Namespace::kT, name.text);
     context.Fail(name, kUndefinedName, "'", name.text, "' is not defined",
                  is_in_t ? absl::StrCat("; did you mean 'T.", name.text, "'?") : suggestion.Text());
@@ -112,11 +118,18 @@ std::optional<Meaning> FindAttribute(Context& context, const Syntax& attribute,
 void ExplainUnknown(Context& context, const Syntax& attribute, const Operand& object) {
   Suggestion suggestion(attribute.text);
   const auto consider = [&](std::string_view known) { suggestion.Consider(known); };
-  if (object.Is<Namespace>() || object.Is<Class>()) {
+  const Namespace* space = object.As<Namespace>();
+  if (context.place.suite == nullptr && (object.Is<Definition*>() || object.Is<Class>() ||
+                                         (space != nullptr && *space == Namespace::kTvm))) {
+    context.Fail(attribute, kUnknownAttribute, "'", attribute[0].text, ".", attribute.text,
+                 "' is not defined", kNotExecuted);
+    return;
+  }
+  if (space != nullptr || object.Is<Class>()) {
     if (object.Is<Class>()) {
       context.scopes.ForEachMember(object.As<Class>()->definition, consider);
     } else {
-      ForEachMember(*object.As<Namespace>(), consider);
+      ForEachMember(*space, consider);
     }
     context.Fail(attribute, kUnknownAttribute, "'", attribute[0].text, ".", attribute.text,
                  "' is not defined", suggestion.Text());
@@ -140,7 +153,9 @@ Meaning ElaborateName(Context& context, const Syntax& name) {
     return Use(context, name, *meaning);
   }
   const std::optional<Meaning> builtin = FindMember(Namespace::kPython, name.text);
-  if (builtin) return Use(context, name, *builtin);
+  if (builtin && (!is_quoted || std::holds_alternative<Namespace>(*builtin))) {
+    return Use(context, name, *builtin);
+  }
   if (is_quoted) {
     const Meaning symbol = context.MakeSymbol(name.text, Type::kInt64);
     context.scopes.Define(name, symbol);

@@ -157,7 +157,11 @@ class Parser : ExpressionParser {
     Tree decorators = Finish(Form::kTuple, location, {}, first);
     const bool is_class = Accept("class");
     if (!is_class && !Accept("def")) {
-      reporter_.Report(location, kSyntax, "expected 'def' or 'class' after a decorator");
+      if (!token_.text.empty()) {
+        FailExpecting("'def' or 'class'");
+        return RecoverLine();
+      }
+      reporter_.Report(location, kIndentation, "a decorator must be in line with its 'def'");
       return Make(Form::kBroken, location, {});
     }
     const std::string_view name = Expect(Token::kName, "a name").text;
@@ -202,9 +206,14 @@ class Parser : ExpressionParser {
     Expect(Token::kNewline, "the end of the line");
     if (!failed()) return;
     pending_.resize(first);
-    pending_.push_back(Recover());
-    // It may have been meant as a header.
+    pending_.push_back(RecoverLine());
+  }
+
+  // The line may have been meant as the header of a suite, which is then dropped with it.
+  Tree RecoverLine() {
+    const Tree broken = Recover();
     if (At(Token::kIndent)) ParseIndented();
+    return broken;
   }
 
   Tree ParseSimple() {

@@ -84,7 +84,8 @@ void Scopes::ForEachVisible(absl::FunctionRef<void(std::string_view)> visit) con
 void Scopes::ForEachMember(const Syntax* owner,
                            absl::FunctionRef<void(std::string_view)> visit) const {
   for (const auto& [key, versions] : globals_) {
-    if (key.first == owner) visit(key.second);
+    if (key.first == owner && !std::holds_alternative<Poison>(versions.back().meaning))
+      visit(key.second);
   }
 }
 

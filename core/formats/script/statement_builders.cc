@@ -114,6 +114,18 @@ Meaning BuildBlock(Context& context, const Arguments& arguments) {
   return NewBlock{name.Is<None>() ? "" : ToString(context, name)};
 }
 
+// The header is decided before any statement of the block, wherever its lines stand.
+template <typename Part>
+Part InHeader(Context& context, const Syntax& at, Part part) {
+  const Suite& suite = *context.place.suite;
+  if (!part || !suite.declares() || !context.Spend(at, part.tree_size())) return part;
+  if (const Node name = suite.FindDeclared(part)) {
+    context.Fail(at, kOutOfScope, "a block's header cannot use '", NameOf(name),
+                 "', which its body declares: declare it before the block, or with T.meta_var");
+  }
+  return part;
+}
+
 Meaning BuildInit(Context& /*context*/, const Arguments& arguments) {
   arguments.Bind({}, 0, {});
   return NewInit();
@@ -129,6 +141,7 @@ Meaning BuildAxis(Context& context, const Arguments& arguments) {
   const auto [domain, binding, dtype] = arguments.Bind({"dom", "binding", "dtype"}, 2);
   const Range range = ToRange(context, domain);
   NewAxis axis = DescribeAxis(context, kKind, range, ToInteger(context, binding, "an axis"));
+  InHeader(context, arguments.call(), axis.unbound);
   if (!dtype.Is<None>()) axis.type = LoopOver(context, range, dtype, {}).begin.type();
   return axis;
 }
@@ -172,7 +185,7 @@ Meaning BuildWhere(Context& context, const Arguments& arguments) {
     condition =
         SubstituteInExpression(condition, {{axis.var(), Convert(axis.var().type(), axis.value())}});
   }
-  block.predicate = condition;
+  block.predicate = InHeader(context, arguments.call(), condition);
   return None();
 }
 
@@ -183,7 +196,7 @@ Meaning BuildRegions(Context& context, const Arguments& arguments) {
   for (const Operand& argument : arguments.Variadic()) {
     if (argument.IsSequence() && !context.Spend(*argument.at, ItemsOf(argument).size())) break;
     for (const Operand& region : ItemsOf(argument))
-      (block.*kRegions).push_back(ToRegion(context, region));
+      (block.*kRegions).push_back(InHeader(context, *region.at, ToRegion(context, region)));
   }
   return None();
 }

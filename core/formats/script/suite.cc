@@ -18,7 +18,10 @@ void Suite::Append(Stmt statement) {
     for (const Stmt inner : statement.children()) Append(inner);
     return;
   }
-  declares_ |= statement.Is<AnyDeclaration>();
+  if (block != nullptr && statement.Is<AnyDeclaration>()) {
+    const std::span<const Node> names = statement.children().subspan(!statement.Is<Allocate>());
+    declared_.insert(names.begin(), names.end());
+  }
   built_.push_back(statement);
 }
 
@@ -50,8 +53,18 @@ Load Suite::AllocateCell(std::string_view name, Type type, std::string_view scop
 }
 
 void Suite::Open(Stmt header) {
-  declares_ |= header.Is<For>();
+  if (block != nullptr && header.Is<For>()) declared_.insert(For(header).var());
   open_headers_.emplace_back(built_.size(), header);
+}
+
+Node Suite::FindDeclared(Node node) const {
+  Node found;
+  if (!declares() || !node) return found;
+  Walk(node, [&](Node part) {
+    if (declared_.contains(part)) found = part;
+    return !found && (part == node || !part.Is<Buffer>()) && !part.Is<Function>();
+  });
+  return found;
 }
 
 // Declarations stay where they are, since the value that needs them comes later.

@@ -34,8 +34,10 @@ class Suite {
   // Makes the statements from `first` on run only if `condition` is `when`. Gives what to use for
   // the condition afterwards, since they may change what it reads.
   Expr Guard(size_t first, Expr condition, bool when);
-  // Whether it has declared a name, which its block's header could not see.
-  bool declares() const { return declares_; }
+  // Of a block's suite: whether its statements have declared a name, which its header cannot see.
+  bool declares() const { return !declared_.empty(); }
+  // One such name that `node` uses, or null.
+  Node FindDeclared(Node node) const;
 
   Stmt Finish();
 
@@ -51,7 +53,7 @@ class Suite {
   Nodes built_;
   // Each with the position in `built_` of the first statement that it covers.
   std::vector<std::pair<size_t, Stmt>> open_headers_;
-  bool declares_ = false;
+  NodeSet declared_;
 };
 
 }  // namespace kiln::script
