@@ -4,6 +4,7 @@
 
 #include "core/formats/canonical.h"
 #include "core/interpreter/interpreter.h"
+#include "core/ir/entry.h"
 
 namespace kiln {
 
@@ -11,8 +12,8 @@ absl::StatusOr<InterpretedKernel> LoadInterpretedKernel(std::string_view canonic
   auto store = std::make_shared<Store>();
   const absl::StatusOr<Function> function = LoadCanonical(*store, canonical_ir);
   if (!function.ok()) return function.status();
-  return [store, function = *function](KernelContext* context, const uint64_t* slots) {
-    return Interpret(function, context, slots);
+  return [store, entry = AsEntry(*function)](KernelContext* context, const uint64_t* slots) {
+    return Interpret(entry, context, slots);
   };
 }
 
