@@ -1,7 +1,9 @@
 #include "client/cpp/client.h"
 
+#include <algorithm>
 #include <cstdlib>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
@@ -14,6 +16,14 @@
 namespace kiln::client {
 namespace {
 
+// Leniently, beyond ASCII. No script could use any other name, so it would be ignored in silence.
+bool IsIdentifier(std::string_view name) {
+  const auto in_word = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || !absl::ascii_isascii(c);
+  };
+  return !name.empty() && !absl::ascii_isdigit(name[0]) && std::ranges::all_of(name, in_word);
+}
+
 absl::Status Describe(const Source& source, v1::Source& out) {
   // In the order of Dialect.
   constexpr v1::Dialect kDialects[] = {v1::DIALECT_CLASSIC, v1::DIALECT_CURRENT, v1::DIALECT_FORK};
@@ -23,6 +33,10 @@ absl::Status Describe(const Source& source, v1::Source& out) {
     if (!utf8_range::IsStructurallyValid(absl::StrCat(name, "=", constant.expression()))) {
       return absl::InvalidArgumentError(
           absl::StrCat("the constant ", absl::CHexEscape(name), " is not UTF-8"));
+    }
+    if (!IsIdentifier(name)) {
+      return absl::InvalidArgumentError("a constant's name must be an identifier, not '" + name +
+                                        "'");
     }
     (*out.mutable_constants())[name] = constant.expression();
   }

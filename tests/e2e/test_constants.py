@@ -77,7 +77,7 @@ def test_other_values_arrive_as_they_are(client, expression, dtype, value, expec
 
 
 @pytest.mark.parametrize(
-    "text", ["1 + 1", "N", "'\"\\n\\", "a\nb\r\t# c", "é漢🔥\u2028\x7f", "{N}"]
+    "text", ["1 + 1", "N", "'\"\\n\\", "a\nb\r\t# c", "é漢🔥\u2028\x7f\xa0", "{N}"]
 )
 def test_text_stays_text(client, text):
     script = scripts.function("x: T.int32", "assert x > 0, MESSAGE")
@@ -143,6 +143,7 @@ def test_the_command_defines_constants(cli, client):
     for command in ("show f.py", "fmt f.py", "diff f.py f.py", "bench f.py --repeat 1"):
         cli(command + " -D N=4 -D DTYPE=int8")
     assert "NAME=VALUE" in cli("compile f.py -D N", 2)
+    assert "identifier" in cli("compile f.py -D 'N =4'", 2)
     assert "twice" in cli("compile f.py -D N=1 -D N=2", 2)
     assert "constants" in cli(f"run {handle} -D N=5", 2)
     assert "N" in cli("compile f.py -D 'N=(1' -D DTYPE=int8", 3)

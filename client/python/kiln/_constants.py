@@ -1,6 +1,7 @@
 """Writes a script's constants as the Python expressions that the daemon reads."""
 
 import math
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,6 +13,7 @@ type Constants = Mapping[str, object]
 
 # Well within Python's own stack, which a list that holds itself would otherwise use up.
 _MAX_NESTING = 100
+_NOT_PLAIN = re.compile(r"[^ -~]|['\\]")
 _SCALAR_TYPES = {dtype.type for dtype in _arrays.DTYPES.values()}
 
 
@@ -25,7 +27,6 @@ def expressions(constants: Constants) -> dict[str, str]:
 
 
 def _expression(name: str, value: object, nesting: int) -> str:
-    """Uses no method of the value's own class, so a subclass cannot change what is written."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and value in _SCALAR_TYPES):
         value = np.dtype(value).name
     elif isinstance(value, np.generic) and not isinstance(value, np.datetime64 | np.timedelta64):
@@ -34,12 +35,13 @@ def _expression(name: str, value: object, nesting: int) -> str:
     if value is None or isinstance(value, bool):
         return repr(value)
     if isinstance(value, int):
-        # Python limits the length of a decimal.
+        # An enum's own repr is its name, and Python limits the length of a decimal.
         return int.__repr__(value) if value.bit_length() <= 64 else hex(value)
     if isinstance(value, float):
         return float.__repr__(value) if math.isfinite(value) else _not_finite(value)
     if isinstance(value, str):
-        return ascii(str.__str__(value))
+        # Not ascii(), since in a script \x stands for a byte.
+        return "'" + _NOT_PLAIN.sub(lambda found: f"\\U{ord(found[0]):08x}", value) + "'"
     if not isinstance(value, tuple | list):
         raise InvalidArgumentError(
             f"the constant {name} {'holds' if nesting else 'is'} a {type(value).__name__}; it may "
