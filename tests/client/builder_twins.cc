@@ -106,6 +106,7 @@ void Vectors(FunctionBuilder& f) {
   const Expr v = f.Let("v", a(Ramp(4, 1, 4)) * 0.5 + wide(1));
   f.Store(wide(0), Shuffle({v, Broadcast(1.5, 4)}, {0, 4, 1, 5}));
   f.Store(wide(2), 0);
+  f.Store(wide(3), Shuffle({0.1, 0.2}, {0, 1, 1, 0}));
   f.Store(a(Ramp(0, 1, 2)), VectorHigh(v));
   const Expr mask = f.Let("mask", GetActiveLaneMask(kBool.Vector(4), 0, count));
   f.MaskedStore(a, MaskedLoad(a, {Ramp(8, 1, 4)}, mask), {Ramp(0, 1, 4)}, mask);

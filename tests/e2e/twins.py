@@ -112,6 +112,7 @@ def vectors():
         v = f.let("v", A[kb.ramp(4, 1, 4)] * 0.5 + V[1])
         V[0] = kb.Shuffle([v, kb.broadcast(1.5, 4)], [0, 4, 1, 5])
         V[2] = 0
+        V[3] = kb.Shuffle([0.1, 0.2], [0, 1, 1, 0])
         A[kb.ramp(0, 1, 2)] = kb.vector_high(v)
         mask = f.let("mask", kb.get_active_lane_mask(kb.bool.vector(4), 0, count))
         loaded = kb.masked_load(A, kb.ramp(8, 1, 4), mask=mask)

@@ -209,8 +209,10 @@ Expr FunctionBuilder::Call(const Function& callee, const std::vector<Operand>& a
 }
 
 Expr Shuffle(const std::vector<Expr>& vectors, const std::vector<int>& picks, Site site) {
-  return Apply("Shuffle", {.site = site}, Operand::List({vectors.begin(), vectors.end()}),
-               Operand::List({picks.begin(), picks.end()}));
+  // In a list, a bare float would be a float64, as it is in an attribute.
+  const Expr joined =
+      vectors.size() == 1 ? vectors[0] : Apply("vector_combine", {.site = site}, vectors);
+  return Apply("Shuffle", {.site = site}, joined, Operand::List({picks.begin(), picks.end()}));
 }
 
 }  // namespace kiln::builder
