@@ -83,7 +83,7 @@ std::string LeadingType(Call call) {
   if (!is_given && call.op() != Op::kVectorCombine) return "";
   const Type type = call.type();
   if (call.op() == Op::kUndef && type == Type::kInt32) return "";
-  return type.is_pointer() && type != kHandleType ? PrintType(type) : Quote(Name(type));
+  return type.is_pointer() && type != kHandleType ? PrintType(type) + ".ty" : Quote(Name(type));
 }
 
 bool IsWhole(Region region) {

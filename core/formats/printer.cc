@@ -35,12 +35,9 @@ Expr AsBoundOf(Var var, Expr bound) {
 }
 
 // TVM reads a symbol as int64 only from a TypeVar, which the whole file sees. So that none is taken
-// for another size of its name, all sizes in the file are TypeVars, or none is.
+// for another of its name, all symbols in the file are TypeVars, or none is.
 bool SuitsTypeVars(Function function) {
-  Nodes buffers = function.fields().parameters;
-  std::erase_if(buffers, [](Node parameter) { return parameter.Is<Var>(); });
-  return FindSymbols(buffers).size() == function.symbols().size() &&
-         std::ranges::all_of(function.symbols(), [](Var s) { return s.type() == Type::kInt64; });
+  return std::ranges::all_of(function.symbols(), [](Var s) { return s.type() == Type::kInt64; });
 }
 
 class Printer {
@@ -144,6 +141,7 @@ class Printer {
 
   std::string Definition(Function function) {
     names_.locals = Naming().locals;
+    symbols_ = {function.symbols().begin(), function.symbols().end()};
     // Parameters are how callers name their arguments, so they choose first.
     for (const Node parameter : function.parameters()) Bind(parameter);
     for (const Node symbol : function.symbols()) Bind(symbol);
@@ -174,7 +172,7 @@ class Printer {
   std::string BufferArguments(Buffer buffer, bool in_signature = false) {
     // Python would evaluate a signature before its symbols exist.
     const auto size = [&](Expr expr) {
-      const bool is_known = expr.Is<Constant>() || (uses_type_vars_ && expr.Is<Var>());
+      const bool is_known = expr.Is<Constant>() || (uses_type_vars_ && symbols_.contains(expr));
       return in_signature && !is_known ? Quote(Text(expr)) : Text(expr);
     };
     const auto tuple = [&](std::span<const Node> sizes) {
@@ -367,6 +365,7 @@ class Printer {
   std::string out_;
   int depth_ = 0;
   Naming names_;
+  NodeSet symbols_;
   bool uses_type_vars_ = false;
   std::set<std::string> type_vars_;
   // The loops around the statement that is being printed, by their variables.

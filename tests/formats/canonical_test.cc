@@ -18,8 +18,8 @@ TEST(Digest, IsTheSameEverywhere) {
   Store store;
   const v1::CanonicalModule module = Canonicalize(MustRead(store, Sampler("txt")));
   EXPECT_EQ(module.functions(0).digest(),
-            "f8e5bdd0b4a635184fabfde620ca5153cc1db1a2f4bbc248faab13cbbf746819");
-  EXPECT_EQ(module.digest(), "1a025edac8dcfc1e96e7126fc10669e8a93d38c3a5b5e26968f9d351276c258c");
+            "2371e5b19fd2aa043c3df80314d48c205263fa68a13a6eb680905fb93769d4cf");
+  EXPECT_EQ(module.digest(), "c3d2051d616c528ccaf02db72a0d45f8df360c4ef9de6da1ca036220ee96760f");
 }
 
 TEST(Digest, IgnoresHowThingsAreWritten) {
@@ -32,6 +32,13 @@ TEST(Digest, IgnoresHowThingsAreWritten) {
       {"T.func_attr({'tirx.noalias': True, 'a': 1})",
        "T.func_attr({'a': 0, 'a': 1, 'tir.noalias': T.bool(True), 'global_symbol': 'f'})"},
       {"A[0] = float('nan')", "A[0] = T.Cast('float32', T.float64('-nan'))"},
+      {"A[0] = x", "A[0] = x\nA[1] = T.undef()\nA[T.ramp(0, 1, 4)] = T.undef('float32')\nreturn"},
+      {"T.atomic_add(N.data, 1)", "A[T.atomic_add(N.data, 1)] = T.undef()"},
+      {"T.prefetch(T.address_of(A[1]))", "T.prefetch(T.address_of(A[T.int64(1)]))"},
+      {"B = T.match_buffer(A[2:4], (2,))\nB[0] = x",
+       "with T.sblock('root'):\n B = T.match_buffer(A[2:4], (2,))\n B[0] = x"},
+      {"m = T.int32(); s = T.int32()\nB = T.match_buffer(A[0:i], (m,), strides=(s,))",
+       "s = T.int32(); m = T.int32()\nB = T.match_buffer(A[0:i], (m,), strides=(s,))"},
   };
   for (const auto& [a, b] : kSame) EXPECT_EQ(DigestOf(Kernel(a)), DigestOf(Kernel(b))) << b;
 }
@@ -54,6 +61,12 @@ TEST(Digest, CountsAllElse) {
       "B = T.alloc_shared(1)",
       "assert i > 0, 'a'",
       "assert i > 0, 'b'",
+      "T.masked_store(A, 0.0, 0, i > 0)",
+      "T.masked_store(A, 0.0, 0, i > 1)",
+      "T.atomic_add(A.data, x)",
+      "pass",
+      "if i > 0: pass",
+      "if i > 0: return",
   };
   std::set<std::string> digests;
   for (const std::string_view body : bodies) digests.insert(DigestOf(Kernel(body)));
@@ -73,6 +86,32 @@ TEST(Digest, OfAModuleCoversItsPublicNamesInAnyOrder) {
   EXPECT_EQ(module.functions(0).digest(), module.functions(1).digest());
   EXPECT_EQ(module.digest(), DigestOf(function("a") + function("b")));
   EXPECT_NE(module.digest(), DigestOf(function("a") + function("c")));
+}
+
+TEST(Digest, CoversWhatACalleeDoesAndNotWhatItIsCalled) {
+  const auto digest = [](std::string_view decorator, std::string_view name,
+                         std::string_view value) {
+    Store store;
+    const std::string source = absl::StrCat(
+        "@I.ir_module\nclass Module:\n ", decorator, "\n def ", name, "() -> T.int32: return ",
+        value, "\n @T.prim_func\n def a(A: T.Buffer((1,), 'int32')): A[0] = Module.", name, "()\n");
+    return Canonicalize(MustRead(store, source)).functions(0).digest();
+  };
+  EXPECT_EQ(digest("@T.prim_func", "g", "1"), digest("@T.prim_func(private=True)", "h", "1"));
+  EXPECT_NE(digest("@T.prim_func", "g", "1"), digest("@T.prim_func", "g", "2"));
+}
+
+TEST(Canonical, ACalleeSharesNoNameWithItsCaller) {
+  Store store;
+  const Var i = MakeVar(store, "i");
+  const auto function = [&](Expr value) {
+    return Function::Make(
+        store, {.name = "f", .parameters = {i}, .body = Evaluate::Make(store, {.value = value})});
+  };
+  const Function shared = function(Invoke::Make(store, {.callee = function(i), .args = {i}}));
+  const std::string bytes = WriteWire(shared);
+  EXPECT_EQ(Collect<Var>(MustRead(store, bytes)).size(), 2);
+  ExpectPrintsFaithfully(bytes);
 }
 
 TEST(Canonical, TheNameTableExplainsTheNumbers) {

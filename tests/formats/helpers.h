@@ -12,14 +12,20 @@
 #include "core/formats/source.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/fuzz/properties.h"
 
 namespace kiln {
 
-// data/sampler.json is what TVM 0.27 saves for data/sampler.txt.
-inline std::string Sampler(std::string_view extension) {
-  std::ifstream file(absl::StrCat("tests/formats/data/sampler.", extension));
+// data/NAME.json is what TVM 0.27 saves for data/NAME.txt, less its spans, and NAME_025.json what
+// 0.25 does.
+inline std::string DataFile(std::string_view name) {
+  std::ifstream file(absl::StrCat("tests/formats/data/", name));
   EXPECT_TRUE(file.is_open());
   return {std::istreambuf_iterator<char>(file), {}};
+}
+
+inline std::string Sampler(std::string_view extension) {
+  return DataFile(absl::StrCat("sampler.", extension));
 }
 
 // A function whose body starts on line 3, in column 5.
@@ -60,10 +66,8 @@ inline std::string RefusalOf(std::string_view source) {
 }
 
 inline void ExpectPrintsFaithfully(std::string_view source) {
-  Store store;
-  const Module module = MustRead(store, source);
-  EXPECT_EQ(DigestOf(PrintScript(module)), Canonicalize(module).digest())
-      << PrintScript(module).substr(0, 2000);
+  EXPECT_EQ(RefusalOf(source), "accepted") << source.substr(0, 2000);
+  EXPECT_EQ(FindFault(source), "");
 }
 
 }  // namespace kiln

@@ -36,8 +36,24 @@ class Json {
   int Function(int body) {
     const int map = Add("ffi.Map", absl::Substitute("[$0, $1]", Text("global_symbol"), Text("f")));
     const int attrs = Add("ir.DictAttrs", absl::Substitute(R"({"__dict__": $0})", map));
-    return Add("tirx.PrimFunc", absl::Substitute(R"({"params": $0, "attrs": $1, "body": $2})",
-                                                 Array({i}), attrs, body));
+    return Function(body, attrs);
+  }
+  int Function(int body, int attrs) {
+    return Add("tirx.PrimFunc",
+               absl::Substitute(R"({"params": $0, "attrs": $1, "body": $2, "ret_type": $3})",
+                                Array({i}), attrs, body, Add("ir.PrimType", R"({"dtype": ""})")));
+  }
+  int Global(std::string_view name) {
+    return Add("ir.GlobalVar", absl::Substitute(R"({"name_hint": $0})", Text(name)));
+  }
+  int Call(int callee, const std::vector<int>& args) {
+    return Add("ir.Call",
+               absl::Substitute(R"({"op": $0, "args": $1, "ty": $2})", callee, Array(args), int32));
+  }
+  int Operator(std::string_view name) { return Add("ir.Op", absl::StrCat("\"", name, "\"")); }
+  std::string SaveModule(const std::vector<int>& names_and_functions) {
+    const int map = Add("ffi.Map", "[" + absl::StrJoin(names_and_functions, ",") + "]");
+    return Save(Add("ir.IRModule", absl::Substitute(R"({"functions": $0})", map)));
   }
   std::string Save(int root) const {
     return absl::Substitute(R"({"root_index": $0, "nodes": [$1]})", root,
@@ -60,16 +76,58 @@ std::string Script(std::string_view body) {
 TEST(Json, HasTheDigestOfItsScript) {
   EXPECT_EQ(DigestOf(Sampler("json")), DigestOf(Sampler("txt")));
   EXPECT_EQ(DigestOf("\uFEFF\r\n" + Sampler("json")), DigestOf(Sampler("txt")));
+  EXPECT_EQ(DigestOf(DataFile("memory.json")), DigestOf(DataFile("memory.txt")));
+  EXPECT_EQ(DigestOf(DataFile("memory_025.json")), DigestOf(DataFile("memory.txt")));
 }
 
 TEST(Json, AModuleNamesItsFunctions) {
   Json json;
   const int function = json.Function(json.Evaluate(json.i));
-  const int name =
-      json.Add("ir.GlobalVar", absl::Substitute(R"({"name_hint": $0})", json.Text("g")));
-  const int map = json.Add("ffi.Map", absl::Substitute("[$0, $1]", name, function));
-  const int module = json.Add("ir.IRModule", absl::Substitute(R"({"functions": $0})", map));
-  EXPECT_EQ(DigestOf(json.Save(module)), DigestOf("@T.prim_func\ndef g(i: T.int32): i"));
+  EXPECT_EQ(DigestOf(json.SaveModule({json.Global("g"), function})),
+            DigestOf("@T.prim_func\ndef g(i: T.int32): i"));
+}
+
+TEST(Json, ALoneFunctionIsAnEntry) {
+  Json json;
+  const int function = json.Function(json.Evaluate(json.i), json.Add("None", "null"));
+  EXPECT_EQ(DigestOf(json.Save(function)), DigestOf("@T.prim_func\ndef main(i: T.int32): i"));
+}
+
+TEST(Json, ACallMustEndInTheModule) {
+  Json json;
+  const auto calling = [&](std::string_view name) {
+    return json.Function(json.Evaluate(json.Call(json.Global(name), {json.i})));
+  };
+  EXPECT_THAT(
+      RefusalOf(json.SaveModule({json.Global("a"), calling("b"), json.Global("b"), calling("a")})),
+      HasSubstr("'a' calls itself"));
+  EXPECT_THAT(RefusalOf(json.Save(calling("b"))), HasSubstr("'b' is called, but is not in"));
+  std::vector<int> chain;
+  for (int link = 0; link < 5000; ++link) {
+    chain.push_back(json.Global(absl::StrCat(link)));
+    chain.push_back(calling(absl::StrCat(link + 1)));
+  }
+  EXPECT_THAT(RefusalOf(json.SaveModule(chain)), HasSubstr("exceeds the limit"));
+}
+
+TEST(Json, ALetIsItsBodyWithTheValueInPlace) {
+  Json json;
+  const int square = json.Binary("prim.Mul", json.i, json.i);
+  const int let = json.Add(
+      "prim.Let", absl::Substitute(R"({"var": $0, "value": $1, "body": $1})", json.i, square));
+  EXPECT_EQ(DigestOf(json.SaveBody(json.Evaluate(let))), DigestOf(Script("i * i * (i * i)")));
+}
+
+TEST(Json, AnOperatorGoesByItsDefinition) {
+  Json json;
+  const auto call = [&](std::string_view name) {
+    return json.SaveBody(json.Evaluate(json.Call(json.Operator(name), {json.i})));
+  };
+  EXPECT_EQ(DigestOf(call("tirx.ctpop")), DigestOf(Script("T.popcount(i)")));
+  EXPECT_EQ(DigestOf(call("prim.likely")), DigestOf(Script("i")));
+  EXPECT_THAT(RefusalOf(call("tirx.tvm_static_handle")), HasSubstr("keeps no state"));
+  EXPECT_THAT(RefusalOf(call("tirx.dma_wait")), HasSubstr("the operator 'tirx.dma_wait'"));
+  EXPECT_THAT(RefusalOf(call("tirx.mul_add")), HasSubstr("internal"));
 }
 
 TEST(Json, EachBindingOfOneVariableIsItsOwn) {
@@ -110,8 +168,8 @@ TEST(Json, AMistakeNamesItsNodeAndKey) {
   }
   EXPECT_THAT(refusal("prim.Add", R"({"a": 1, "b": 2})"),
               HasSubstr("node 1 (ffi.String): expected an expression"));
-  EXPECT_THAT(refusal("prim.And", R"({"a": 2, "b": 2})"), HasSubstr("takes bools, not int32"));
-  EXPECT_THAT(refusal("prim.Ramp", "{}"), HasSubstr("does not support vector types"));
+  EXPECT_THAT(refusal("prim.And", R"({"a": 2, "b": 2})"), HasSubstr("takes a bool"));
+  EXPECT_THAT(refusal("tirx.TilePrimitiveCall", "{}"), HasSubstr("not support tile primitives"));
   EXPECT_EQ(refusal("ir.Var", R"({"name": 1, "ty": 0})"),
             "0:0: in function 'f': 'i' is used outside its scope");
   EXPECT_THAT(RefusalOf("{}"), HasSubstr("not from tvm.ir.save_json"));

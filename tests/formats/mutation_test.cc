@@ -1,113 +1,61 @@
 // Each reader gets thousands of slightly wrong sources. It may accept or refuse them, but what it
-// accepts must survive every round trip.
-#include <random>
-#include <vector>
-
-#include "absl/functional/function_ref.h"
+// accepts must survive every round trip, and equal the original just when its digest does.
 #include "absl/log/globals.h"
-#include "absl/strings/ascii.h"
+#include "core/formats/compare.h"
 #include "core/formats/wire.h"
-#include "kiln/v1/ir.pb.h"
 #include "tests/formats/helpers.h"
+#include "tests/fuzz/mutators.h"
 
 namespace kiln {
 namespace {
 
-using Random = std::mt19937;
-constexpr int kRounds = 4000;
+constexpr int kRounds = 1500;
+constexpr std::string_view kScripts[] = {"sampler.txt", "memory.txt", "extensions.txt"};
 
-void ExpectSound(Module module) {
-  const v1::CanonicalFunction function = Canonicalize(module).functions(0);
-  Store store;
-  EXPECT_EQ(LoadCanonical(store, function.ir()).status(), absl::OkStatus());
-  for (const std::string& again : {PrintScript(module), WriteWire(module)}) {
-    EXPECT_EQ(Canonicalize(MustRead(store, again)).functions(0).digest(), function.digest())
-        << PrintScript(module);
-  }
-}
-
-void ExpectSurvives(const std::string& original,
-                    absl::FunctionRef<void(std::string&, Random&)> mutate) {
+void ExpectSurvives(const std::string& original, Mutator mutate) {
+  Store first_store;
+  const Module first = MustRead(first_store, original);
+  const std::string digest = Canonicalize(first).digest();
   Random random(1);
   int accepted = 0;
-  for (int round = 0; round < kRounds && !testing::Test::HasFailure(); ++round) {
+  for (int round = 0; round < kRounds; ++round) {
     std::string source = original;
     for (size_t edits = 1 + random() % 2; edits > 0; --edits) mutate(source, random);
+    ASSERT_EQ(FindFault(source), "");
     Store store;
-    const ReadResult result = ReadSource(store, source);
-    ASSERT_EQ(static_cast<bool>(result.module), result.diagnostics.empty());
-    if (result.module) {
-      ++accepted;
-      ExpectSound(result.module);
-      continue;
-    }
-    // Protobuf refuses to parse a string that is not UTF-8.
-    v1::Diagnostic sent;
-    sent.set_message(result.diagnostics[0].message + result.diagnostics[0].source_line);
-    EXPECT_TRUE(v1::Diagnostic().ParseFromString(sent.SerializeAsString())) << source;
+    const Module module = ReadSource(store, source).module;
+    if (!module) continue;
+    ++accepted;
+    ASSERT_EQ(FindDifference(first, module).has_value(), Canonicalize(module).digest() != digest)
+        << PrintScript(module);
   }
   EXPECT_GT(accepted, 0);
   EXPECT_LT(accepted, kRounds);
 }
 
-void ChangeBytes(std::string& source, Random& random) {
-  const size_t at = random() % source.size(), removed = random() % 3, added = random() % 2;
-  source.replace(at, removed, added, static_cast<char>(random()));
-}
-
-// The start and length of a run of letters and digits, or else of one character.
-std::pair<size_t, size_t> WordAt(std::string_view text, size_t at) {
-  size_t end = at + 1;
-  if (absl::ascii_isalnum(text[at])) {
-    while (at > 0 && absl::ascii_isalnum(text[at - 1])) --at;
-    while (end < text.size() && absl::ascii_isalnum(text[end])) ++end;
-  }
-  return {at, end - at};
-}
-
-// Puts one word in the place of another, a number for a number, so that more is left to parse.
-void ChangeWord(std::string& source, Random& random) {
-  const auto [at, length] = WordAt(source, random() % source.size());
-  size_t from = 0;
-  do from = random() % source.size();
-  while (absl::ascii_isdigit(source[from]) != absl::ascii_isdigit(source[at]) ||
-         absl::ascii_isalpha(source[from]) != absl::ascii_isalpha(source[at]));
-  const auto [start, size] = WordAt(source, from);
-  source.replace(at, length, source.substr(start, size));
-}
-
-void ChangeField(std::string& source, Random& random) {
-  constexpr size_t kMagicSize = 8;
-  v1::NodeTable table;
-  ASSERT_TRUE(table.ParseFromString(source.substr(kMagicSize)));
-  const size_t index = random() % table.nodes_size();
-  v1::TableNode& node = *table.mutable_nodes(index);
-  if (random() % 8 == 0) {
-    node.set_type(random() % table.strings_size());
-  } else {
-    const size_t field = random() % node.fields_size();
-    node.set_fields(field, random() % (index + 1));
-  }
-  source = source.substr(0, kMagicSize) + table.SerializeAsString();
-}
-
 TEST(Mutation, Script) {
-  ExpectSurvives(Sampler("txt"), ChangeBytes);
-  ExpectSurvives(Sampler("txt"), ChangeWord);
+  for (const std::string_view name : kScripts) {
+    ExpectSurvives(DataFile(name), ChangeBytes);
+    ExpectSurvives(DataFile(name), ChangeWord);
+  }
 }
 
 TEST(Mutation, Json) {
-  ExpectSurvives(Sampler("json"), ChangeBytes);
-  ExpectSurvives(Sampler("json"), ChangeWord);
+  for (const std::string_view name : {"sampler.json", "memory.json", "memory_025.json"}) {
+    ExpectSurvives(DataFile(name), ChangeBytes);
+    ExpectSurvives(DataFile(name), ChangeWord);
+  }
 }
 
 TEST(Mutation, Wire) {
   // Protobuf logs each string that is not UTF-8.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
-  Store store;
-  const std::string bytes = WriteWire(MustRead(store, Sampler("txt")));
-  ExpectSurvives(bytes, ChangeBytes);
-  ExpectSurvives(bytes, ChangeField);
+  for (const std::string_view name : kScripts) {
+    Store store;
+    const std::string bytes = WriteWire(MustRead(store, DataFile(name)));
+    ExpectSurvives(bytes, ChangeBytes);
+    ExpectSurvives(bytes, ChangeField);
+  }
 }
 
 }  // namespace
