@@ -246,6 +246,16 @@ TEST(Language, FunctionsCallEachOtherInAnyOrder) {
   }
 }
 
+TEST(Language, ACalleeThatViewsItsParameterGetsOneRunOfElements) {
+  const std::string callee = R"(@T.prim_func(private=True)
+def flat(B: T.Buffer((2, 8), "int32")): B.view(16)[9] = 1
+)";
+  ExpectSame(callee + Kernel("flat(N[2:4, :])"),
+             callee + Kernel("flat(T.decl_buffer((2, 8), 'int32', N.ptr_to([2, 0])))"));
+  EXPECT_THAT(RefusalOf(callee + Kernel("flat(N.view(4, 16)[0:2, 0:8])")),
+              HasSubstr("needs elements in one run"));
+}
+
 TEST(Language, TheDialectDecidesWhatAPlainNameIs) {
   const std::string plain = Kernel("s = i\nN[0, 0] = s"),
                     typed = Kernel("s: T.int32 = i\nN[0, 0] = s");

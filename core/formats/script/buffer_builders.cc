@@ -239,6 +239,11 @@ Meaning MatchRegion(Context& context, const Arguments& arguments, Region region,
     for (const Range range : region.ranges()) extents.push_back(range.extent());
     given.shape.meaning = ToTuple(context, arguments.call(), extents);
   }
+  // As in TVM, a quoted stride has the type of the first extent.
+  const std::span<const Operand> shape = ItemsOf(given.shape);
+  const bool is_typed = !shape.empty() && !shape[0].Is<std::string_view>();
+  const Override quoted(context.place.quoted_type,
+                        is_typed ? ToSize(context, shape[0]).type() : Type::kInt64);
   Buffer buffer = NameAfterCall(context, arguments, DescribeBuffer(context, given));
   if (const absl::Status fits = CheckMatch(buffer, region); !fits.ok()) {
     return context.Fail(arguments.call(), kBadMatch, fits.message());

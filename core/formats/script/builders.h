@@ -70,6 +70,9 @@ Meaning CallType(Context& context, Type type, const Arguments& arguments);
 Meaning ToFloat(Context& context, const Operand& operand);
 // Of statement_builders.cc: T.LetStmt, and the classic T.let.
 Meaning CallLet(Context& context, const Arguments& arguments);
+// Of method_builders.cc: what to pass for a parameter that its function views, and so takes to be
+// laid out as it is declared.
+Node PassToView(Context& context, const Operand& argument, Buffer parameter);
 // Of buffer_builders.cc: a buffer of that type, for a parameter or a declaration.
 Buffer NameBuffer(Context& context, const BufferType& type, std::string_view name, uint32_t line);
 

@@ -64,8 +64,9 @@ struct Place {
   // Null outside a function's body.
   Suite* suite = nullptr;
   Expansion* expansion = nullptr;
-  // While this is set, a name that is not defined becomes a symbol.
+  // While this is set, a name that is not defined becomes a symbol, of that type.
   bool in_quoted_size = false;
+  Type quoted_type = Type::kInt64;
   bool in_comprehension = false;
   // The expression that is being assigned to a name, and that name.
   const Syntax* assigned = nullptr;
@@ -127,6 +128,8 @@ class Context {
 
   Scopes scopes;
   Place place;
+  // The buffers, parameters among them, whose declared layout some view relies on.
+  NodeSet viewed;
   // Every function of the file, in order.
   std::vector<Definition*> definitions;
   // The functions that are being read, each for a call in the one before.

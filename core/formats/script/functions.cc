@@ -221,13 +221,17 @@ std::string DescribeCycle(const Context& context, const Definition& callee) {
 }
 
 Node ToArgument(Context& context, const Operand& operand, Node parameter) {
+  const bool is_place = operand.Is<Node>() && AsRegion(*operand.As<Node>());
+  if (is_place && context.viewed.contains(parameter))
+    return PassToView(context, operand, parameter);
   if (operand.NodeOf<Buffer>()) return *operand.As<Node>();
   if (!parameter.Is<Buffer>()) return ToExpr(context, operand, parameter.type());
-  if (operand.NodeOf<Region>() || operand.NodeOf<Load>()) return ToRegion(context, operand);
+  if (is_place) return ToRegion(context, operand);
   const NodeMap<Buffer>& handles = context.place.function->handles;
   const auto handle = handles.find(operand.NodeOf<Var>());
-  return handle != handles.end() && handle->second ? Node(handle->second)
-                                                   : ToExpr(context, operand);
+  return handle != handles.end() && handle->second
+             ? ToArgument(context, {handle->second, operand.at}, parameter)
+             : ToExpr(context, operand);
 }
 
 [[gnu::noinline]] Meaning BuildCallOf(Context& context, const Definition& callee,

@@ -49,6 +49,7 @@ Lexer::SkippedLine Lexer::SkipLine(Location mistake) {
   skipped = Reread(text_.size());
   resumes_from_ = UINT32_MAX;
   open_brackets_.clear();
+  at_line_start_ = true;  // Even if the text ended first, or the line would be read for ever.
   return *skipped;
 }
 

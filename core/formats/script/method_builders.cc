@@ -10,6 +10,7 @@
 #include "core/formats/script/subscripts.h"
 #include "core/formats/script/suite.h"
 #include "core/ir/builder.h"
+#include "core/ir/calls.h"
 
 namespace kiln::script {
 namespace {
@@ -32,6 +33,7 @@ Nodes StridesOf(Context& context, const Syntax& at, Buffer buffer) {
   while (buffer.strides().empty() && wholes.contains(buffer) && context.Spend(at, 1)) {
     buffer = wholes.at(buffer);
   }
+  context.viewed.insert(buffer);
   Nodes strides =
       buffer.strides().empty() ? RowMajorStrides(buffer.shape()) : buffer.fields().strides;
   strides.erase(strides.begin(), strides.end() - static_cast<ptrdiff_t>(rank));
@@ -143,6 +145,7 @@ Meaning BuildAccessPointer(Context& context, Buffer buffer, const Arguments& arg
       arguments.Bind({"self", "access_mask", "ptr_type", "content_lanes", "offset", "extent"}, 2);
   const Syntax* at = &arguments.call();
   const bool starts_storage = !buffer.offset() && !context.place.function->wholes.contains(buffer);
+  if (starts_storage) context.viewed.insert(buffer);
   const Operand zero = {WideInt{0}, at};
   return ApplyOperator(context, *at, Op::kAccessPointer,
                        {{{buffer.type(), at},
@@ -237,5 +240,35 @@ constexpr Builder kBuilders[] = {
 }  // namespace
 
 std::span<const Builder> MethodBuilders() { return kBuilders; }
+
+Node PassToView(Context& context, const Operand& argument, Buffer parameter) {
+  const Region region = ToRegion(context, argument);
+  if (!region || !CheckMatch(parameter, region).ok()) return region;
+  const Buffer source = region.buffer();
+  Buffer::Fields fields = {.name = source.name(),
+                           .strides = StridesOf(context, *argument.at, source),
+                           .scope = source.scope(),
+                           .type = source.type()};
+  if (argument.NodeOf<Buffer>() && source.strides().empty() && !source.offset() &&
+      !context.place.function->wholes.contains(source)) {
+    return source;
+  }
+  Nodes first;
+  for (const Range range : region.ranges()) {
+    first.push_back(range.begin());
+    fields.shape.push_back(range.extent());
+  }
+  if (parameter.strides().empty()) {
+    if (!IsRowMajor(fields.shape, fields.strides)) {
+      context.Fail(*argument.at, kBadMatch, "the callee views '", parameter.name(),
+                   "', so it needs elements in one run: declare the parameter's strides");
+    }
+    fields.strides.clear();
+  }
+  const Buffer view = Buffer::Make(context.store, fields, argument.at->location.line);
+  context.place.suite->Emit<View>(
+      {.pointer = MakeAddress(source, std::move(first)), .buffer = view});
+  return view;
+}
 
 }  // namespace kiln::script

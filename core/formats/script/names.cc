@@ -157,7 +157,7 @@ Meaning ElaborateName(Context& context, const Syntax& name) {
     return Use(context, name, *builtin);
   }
   if (is_quoted) {
-    const Meaning symbol = context.MakeSymbol(name.text, Type::kInt64);
+    const Meaning symbol = context.MakeSymbol(name.text, context.place.quoted_type);
     context.scopes.Define(name, symbol);
     return Use(context, name, symbol);
   }
