@@ -136,10 +136,7 @@ TEST_F(ClientTest, ConstantsArriveAsTheValuesGiven) {
       {1e-300, "1e-300"},
       {-HUGE_VAL, "-float('inf')"},
       {"1 + 1", "'1 + 1'"},
-      {std::string("é'\\\n\0"
-                   "1",
-                   7),
-       R"("é'\\\n\x001")"},
+      {std::string("é'\\\n\0a", 7), R"("é'\\\n\u0000a")"},
       {Constant::Tuple({4}), "(4,)"},
       {Constant::List({Constant::Tuple({}), "a"}), "[(), 'a']"},
       {Constant::Expression("2 * 64"), "128"},

@@ -39,7 +39,9 @@ def test_errors_cross_process_boundaries(client, basics):
         assert (str(copy), vars(copy)) == (str(caught.value), vars(caught.value))
 
 
-@pytest.mark.parametrize("source", ["", b"\xff\0\1", "{", "\ud800", gzip.compress(b"x" * 99)[:-9]])
+@pytest.mark.parametrize(
+    "source", ["", b"\xff\0\1", "{", "(", "\ud800", gzip.compress(b"x" * 99)[:-9]]
+)
 def test_what_is_no_module_is_a_compile_error(client, source):
     with pytest.raises(kiln.CompileError):
         client.compile(source)

@@ -127,17 +127,17 @@ TEST_F(ModulesTest, MistakesAreDiagnosticsAndBadRequestsAreErrors) {
 TEST_F(ModulesTest, ConstantsAndTheDialectAreInASourcesAlias) {
   v1::DigestRequest request;
   v1::Source& source = *request.mutable_source();
-  source.set_text(absl::StrReplaceAll(AddSource(), {{"+ 1", "+ a1 * a"}}));
+  source.set_text(absl::StrReplaceAll(AddSource(), {{"+ 1", "+ k1 * k"}}));
   const auto digest = [&](const std::vector<std::pair<std::string, std::string>>& constants) {
     *source.mutable_constants() = {constants.begin(), constants.end()};
     return daemon_->modules().Digest(request)->digest();
   };
-  const std::string first = digest({{"a", "12"}, {"a1", "3"}});
-  EXPECT_EQ(digest({{"a1", "3"}, {"a", "12"}}), first);
+  const std::string first = digest({{"k", "12"}, {"k1", "3"}});
+  EXPECT_EQ(digest({{"k1", "3"}, {"k", "12"}}), first);
   EXPECT_EQ(daemon_->Status().digests(), 1);
-  EXPECT_NE(digest({{"a", "13"}, {"a1", "2"}}), first);
+  EXPECT_NE(digest({{"k", "13"}, {"k1", "2"}}), first);
   source.set_dialect(v1::DIALECT_CLASSIC);
-  digest({{"a", "12"}, {"a1", "3"}});
+  digest({{"k", "12"}, {"k1", "3"}});
   EXPECT_EQ(daemon_->Status().digests(), 3);
 
   source.set_dialect(static_cast<v1::Dialect>(9));

@@ -82,7 +82,8 @@ def read_source(given: object) -> Source:
         # As JSON, because TVM's printer loses the width of some constants.
         return Source(importlib.import_module("tvm").ir.save_json(given).encode())
     raise InvalidArgumentError(
-        f"a source is text, a Path, bytes, a built module or a TVM object, not {type(given).__name__}"
+        "a source is text, a Path, bytes, a built module or a TVM object, "
+        f"not {type(given).__name__}"
     )
 
 
