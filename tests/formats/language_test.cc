@@ -44,6 +44,7 @@ TEST(Language, ConstantPythonIsEvaluatedWhileReading) {
       {"T.Cast(f'int{8 * S[0]}', i) + T.Cast('uint' + str(8), i)", "T.int16(i) + T.uint8(i)"},
       {"1 if A.dtype == 'float32' and N.dtype != T.float32 else 0", "1"},
       {"max(i, 0, u) + abs(x)", "T.max(T.max(i, 0), u) + T.fabs(x)"},
+      {R"(1 if '\x41b\xe9\\x' == 'Abé' + r'\x' else 0)", "1"},
       {"FIRST + REST[1]", "6"},
   };
   for (const auto& [written, plain] : kCases) {

@@ -160,8 +160,11 @@ std::string_view Unquote(Context& context, const Syntax& literal, std::string_vi
   const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
   if (is_raw) return context.MakeText(literal, lines);
   std::string decoded;
-  if (!absl::CUnescape(absl::StrReplaceAll(lines, {{"\\\\", "\\\\"}, {"\\\n", ""}}), &decoded) ||
-      ValidPrefix(decoded).size() != decoded.size()) {
+  // Python's \x takes two digits and gives a character, where C's takes any number and gives a
+  // byte.
+  const std::string as_c =
+      absl::StrReplaceAll(lines, {{"\\\\", "\\\\"}, {"\\\n", ""}, {"\\x", "\\u00"}});
+  if (!absl::CUnescape(as_c, &decoded) || ValidPrefix(decoded).size() != decoded.size()) {
     context.Fail(literal, kBadLiteral,
                  "the string has an escape that is unknown, or that is not UTF-8");
   }
