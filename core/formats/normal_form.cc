@@ -37,8 +37,8 @@ Nodes Sorted(Nodes annotations) {
   return annotations;
 }
 
-// The operands from `first` on count or pick lanes.
-Node WithPlainLanes(Call call, size_t first) {
+// The operands from `first` on are literals, such as a number of lanes.
+Node WithPlainLiterals(Call call, size_t first) {
   Nodes args = call.fields().args;
   for (Expr& arg : std::span(args).subspan(first)) arg = WithoutWidth(arg);
   return call.WithChildren(args);
@@ -58,10 +58,11 @@ Node NormalCall(Call call) {
     case Op::kReinterpret:
       return Reinterpret(call.type(), call.args()[0]);
     case Op::kRamp:
-      return WithPlainLanes(call, 2);
+      return WithPlainLiterals(call, 2);
     case Op::kBroadcast:
     case Op::kShuffle:
-      return WithPlainLanes(call, 1);
+    case Op::kPrefetchAt:
+      return WithPlainLiterals(call, 1);
     case Op::kAtomicAdd:
       return NormalAtomic(call);
     default:

@@ -3,6 +3,7 @@
 //
 // - A constant that is by itself an index, a size, a bound of a range or an axis's value has the
 //   type of a bare literal. Its width cannot matter, and TVM's printer does not keep it.
+//   So has an operand that must be a literal.
 // - A block with nothing in its header but allocations and matches, such as TVM's root, is a
 //   sequence. Any other has its regions (regions.h).
 // - Sequences are flat. Statements that do nothing, and fields at their defaults, are absent.

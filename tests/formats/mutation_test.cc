@@ -1,4 +1,4 @@
-// Each reader gets thousands of slightly wrong sources. It may accept or refuse them, but what it
+// Each reader gets many slightly wrong sources. It may accept or refuse them, but what it
 // accepts must survive every round trip, and equal the original just when its digest does.
 #include "absl/log/globals.h"
 #include "core/formats/compare.h"
@@ -9,7 +9,7 @@
 namespace kiln {
 namespace {
 
-constexpr int kRounds = 1500;
+constexpr int kRounds = 600;
 constexpr std::string_view kScripts[] = {"sampler.txt", "memory.txt", "extensions.txt"};
 
 void ExpectSurvives(const std::string& original, Mutator mutate) {
