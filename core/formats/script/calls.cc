@@ -22,7 +22,8 @@ namespace {
 // What `takes` asks for, as far as the operand can give it. BuildCall judges the rest.
 Term ToArgument(Context& context, const Operand& operand, Takes takes) {
   if (takes == Takes::kPointer) return {ToPointer(context, operand)};
-  if (takes == Takes::kLiteral) return Term::BareInteger(context.store, ToCount(context, operand));
+  // This only checks. BuildCall folds it, in its own type.
+  if (takes == Takes::kLiteral) ToCount(context, operand);
   if (takes == Takes::kCondition) return {AsCondition(ToExpr(context, operand))};
   if (takes == Takes::kType && operand.MayNameType()) {
     return {String::Make(context.store, {.value = Name(ToType(context, operand))})};
