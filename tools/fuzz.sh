@@ -22,5 +22,6 @@ fuzz() {
   ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 UBSAN_OPTIONS=print_stacktrace=1 \
     "$(bazel info --config=fuzz bazel-bin)/tests/fuzz/$1_fuzzer" \
     -max_total_time="$2" -max_len=32768 -timeout=60 -rss_limit_mb=4096 -verbosity=0 \
-    -print_final_stats=1 -dict="$work/dictionary" -artifact_prefix="$work/" "$work/corpus" "${@:3}"
+    -print_funcs=0 -print_final_stats=1 -dict="$work/dictionary" \
+    -artifact_prefix="$work/" "$work/corpus" "${@:3}"
 }
