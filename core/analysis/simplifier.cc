@@ -20,6 +20,13 @@ bool IsSmall(const Polynomial& value) {
                              [](const auto& term) { return term.factors.size() <= kMaxDegree; });
 }
 
+// A hash's multiplier is large and odd, which a stride seldom is.
+bool Scrambles(const Polynomial& value) {
+  return std::ranges::any_of(value.terms(), [](const auto& term) {
+    return term.coefficient > UINT16_MAX && term.coefficient % 2 != 0;
+  });
+}
+
 Expr Fold(Call call) {
   const OperatorInfo& info = Info(call.op());
   const std::span<const Node> args = call.args();
@@ -182,6 +189,12 @@ std::optional<Polynomial> Simplifier::CongruentCall(Call call, Trust trust) {
   constexpr Op kUnderstood[] = {Op::kFloorDiv, Op::kFloorMod, Op::kTruncDiv,
                                 Op::kTruncMod, Op::kMin,      Op::kMax};
   if (std::ranges::count(kUnderstood, op) == 0) return std::nullopt;
+  if (op == Op::kFloorMod || op == Op::kTruncMod) {
+    // A remainder brings what has wrapped back in bounds, so a hash may well mean to wrap. Only a
+    // position that counters and sizes make is trusted not to.
+    const Polynomial dividend = Congruent(args[0], trust);
+    if (facts_.Bounds(dividend).low < 0 || Scrambles(dividend)) trust = Trust::kNothing;
+  }
   const std::optional<Polynomial> a = Exact(args[0], trust), b = Exact(args[1], trust);
   if (!a || !b) return std::nullopt;
   if (op == Op::kMin) return facts_.Min(*a, *b);

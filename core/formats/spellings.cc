@@ -64,6 +64,13 @@ bool LaunchesThreads(std::string_view key) {
 }
 
 std::string WhyNotAType(std::string_view name) {
+  constexpr std::string_view kRare[] = {
+      "int4",          "uint4",       "float4_e2m1fn",   "float6_e2m3fn",      "float6_e3m2fn",
+      "float8_e3m4",   "float8_e4m3", "float8_e4m3fnuz", "float8_e4m3b11fnuz", "float8_e5m2fnuz",
+      "float8_e8m0fnu"};
+  if (std::ranges::count(kRare, name.substr(0, name.find('x'))) != 0) {
+    return absl::StrCat("Kiln does not support the dtype '", name, "': keep its bits in a uint8");
+  }
   Suggestion suggestion(name);
   std::string all;
   for (const TypeInfo& info : std::span(kTypes).subspan(1)) {

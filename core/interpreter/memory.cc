@@ -142,7 +142,8 @@ std::byte* Machine::Locate(Buffer buffer, Integers indices) {
     }
     if (tensor->source == nullptr) return Dereference(PointerTo(*tensor, indices), buffer.type());
     indices.insert(indices.begin(), tensor->begins.size() - indices.size(), 0);
-    for (size_t d = 0; d < indices.size(); ++d) indices[d] = MulAdd(indices[d], 1, tensor->begins[d]);
+    for (size_t d = 0; d < indices.size(); ++d)
+      indices[d] = MulAdd(indices[d], 1, tensor->begins[d]);
   }
 }
 
@@ -151,11 +152,12 @@ std::byte* Machine::Dereference(const Pointer& pointer, Type type) {
   if (pointer.offset >= 0 && pointer.offset <= pointer.size - Bytes(type)) {
     return pointer.storage + pointer.offset;
   }
+  const int64_t skew = pointer.offset & (Bytes(type.element()) - 1);
   Fail(FaultKind::kOutOfBounds, {.statement = statement_,
                                  .buffer = pointer.owner.origin(),
                                  .dimension = kWholeStorage,
-                                 .index = pointer.offset / Bytes(type),
-                                 .extent = pointer.size / Bytes(type)});
+                                 .index = (pointer.offset - skew) / Bytes(type),
+                                 .extent = (pointer.size - skew) / Bytes(type)});
   return nullptr;
 }
 

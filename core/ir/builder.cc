@@ -45,7 +45,8 @@ Type AccessType(Buffer buffer, std::span<const Node> indices) {
 
 Expr MakeLoad(Buffer buffer, Nodes indices) {
   const Type type = AccessType(buffer, indices);
-  return Load::Make(buffer.store(), {.buffer = buffer, .indices = std::move(indices), .type = type});
+  return Load::Make(buffer.store(),
+                    {.buffer = buffer, .indices = std::move(indices), .type = type});
 }
 
 Expr MakeAddress(Buffer buffer, Nodes indices) {

@@ -49,16 +49,16 @@ Expr Reinterpret(Type type, Expr expr);
 Expr Broadcast(Expr scalar, int lanes);
 Expr Select(Expr condition, Expr then_value, Expr else_value);
 
-#define KILN_BINARY(function, op)                                               \
-  inline Expr function(Expr a, Expr b) { return Apply(op, {a, b}); }            \
-  template <typename Number>                                                    \
-    requires std::is_arithmetic_v<Number>                                       \
-  Expr function(Expr a, Number b) {                                             \
-    if constexpr (std::is_integral_v<Number>) {                                 \
-      return function(a, MakeNumber(a.store(), b, a.type())); \
-    } else {                                                                    \
-      return function(a, Like(a, b));                                           \
-    }                                                                           \
+#define KILN_BINARY(function, op)                                    \
+  inline Expr function(Expr a, Expr b) { return Apply(op, {a, b}); } \
+  template <typename Number>                                         \
+    requires std::is_arithmetic_v<Number>                            \
+  Expr function(Expr a, Number b) {                                  \
+    if constexpr (std::is_integral_v<Number>) {                      \
+      return function(a, MakeNumber(a.store(), b, a.type()));        \
+    } else {                                                         \
+      return function(a, Like(a, b));                                \
+    }                                                                \
   }
 KILN_BINARY(operator+, Op::kAdd)
 KILN_BINARY(operator-, Op::kSub)

@@ -121,10 +121,10 @@ inline Nodes Copy(std::span<const Node> nodes) { return {nodes.begin(), nodes.en
     field_list                                                                        \
   };
 // A template, so that a field may hold a kind that is declared after its own.
-#define KILN_CHILD(role, accepted, name)     \
-  template <typename Accepted = accepted>    \
-  typename Accepted::Held name() const {     \
-    return ChildrenOf(Index::name)[0];       \
+#define KILN_CHILD(role, accepted, name)  \
+  template <typename Accepted = accepted> \
+  typename Accepted::Held name() const {  \
+    return ChildrenOf(Index::name)[0];    \
   }
 #define KILN_LIST(role, accepted, name) \
   std::span<const Node> name() const { return ChildrenOf(Index::name); }

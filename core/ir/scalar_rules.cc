@@ -1,4 +1,5 @@
-// A derived operator is built as TVM builds it, so that a script and its JSON agree.
+// A derived operator is built as TVM builds it, so that a script and its JSON agree. Where that
+// would repeat an operand that has an effect, it takes another form.
 #include <cmath>
 
 #include "absl/strings/strip.h"
@@ -20,7 +21,16 @@ Built ByClass(const Application& use, Op on_floats, Op on_integers) {
   return MakePromotedCall({use.store, floats ? on_floats : on_integers, use.args});
 }
 
+Expr WideMagnitude(Expr x) {
+  return Apply(Op::kAbs, {Convert(Type(Type::kFloat64).WithLanes(x.type().lanes()), x)});
+}
+
+absl::Status RefuseToRepeat(const Application& use) {
+  return Refuse(use, "cannot take a call or an atomic here; give its result a name first");
+}
+
 Expr IsInfinite(Expr x) {
+  if (x.has_effect()) return Eq(WideMagnitude(x), INFINITY);
   if (!IsFloat(ElementOf(x))) return Truth(x, false);
   return Apply(Op::kAnd, {Eq(Apply(Op::kAbs, {x}), INFINITY), Not(Apply(Op::kIsNan, {x}))});
 }
@@ -71,18 +81,25 @@ Built DividedUp(const Application& use) {
   const Built down = MakePromotedCall({use.store, Op::kFloorDiv, use.args});
   if (!down.ok()) return down.status();
   const Expr a = down->children()[0], b = down->children()[1];
-  if (IsUnsigned(ElementOf(b)) || ConstantInt(b) > 0) return FloorDiv(a + b - 1, b);
+  if (ElementOf(b) != Type::kInt32 && ElementOf(b) != Type::kInt64) {
+    // TVM's a + b - 1 would soon wrap in these.
+    if (down->has_effect()) return RefuseToRepeat(use);
+    return *down + Convert(a.type(), Ne(FloorMod(a, b), 0));
+  }
+  if (ConstantInt(b) > 0) return FloorDiv(a + b - 1, b);
   // TVM's form is wrong for a negative divisor.
   return Like(a, 0) - FloorDiv(Like(a, 0) - a, b);
 }
 
 Built Magnitude(const Application& use) {
   const Expr x = use.args[0];
-  if (IsFloat(ElementOf(x))) return Apply(Op::kAbs, {x});
+  if (IsFloat(ElementOf(x)) || (IsSigned(ElementOf(x)) && x.has_effect()))
+    return Apply(Op::kAbs, {x});
   return IsSigned(ElementOf(x)) ? Select(Ge(x, 0), x, Like(x, 0) - x) : x;
 }
 
 Built FixedPointProduct(const Application& use) {
+  if (use.args[2].has_effect() || use.args[3].has_effect()) return RefuseToRepeat(use);
   int lanes = 1;
   for (const Expr arg : use.args) lanes = std::max(lanes, arg.type().lanes());
   Nodes wide;
@@ -116,6 +133,7 @@ Built Infinite(const Application& use) { return IsInfinite(use.args[0]); }
 
 Built Finite(const Application& use) {
   const Expr x = use.args[0];
+  if (x.has_effect()) return Lt(WideMagnitude(x), INFINITY);
   if (!IsFloat(ElementOf(x))) return Truth(x, true);
   return Apply(Op::kAnd, {Not(IsInfinite(x)), Not(Apply(Op::kIsNan, {x}))});
 }

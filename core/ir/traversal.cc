@@ -101,7 +101,8 @@ Stmt Instantiate(Stmt statement, Var var, Expr value) {
     return !node.Is<AnyExpr>();
   });
   return Rewrite(
-      statement, [&](Node node) { return node.Is<Function>() && node != statement ? node : Node(); },
+      statement,
+      [&](Node node) { return node.Is<Function>() && node != statement ? node : Node(); },
       [&](Node node) -> Node {
         if (!bound.contains(node)) return node == var ? value : node;
         if (const Var name = node.As<Var>()) return name.With(name.fields());

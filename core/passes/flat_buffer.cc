@@ -28,9 +28,9 @@ Buffer FlatBuffer(Simplifier& simplifier, Buffer buffer, bool is_parameter) {
     last.push_back(extents.back() - 1);
   }
   const bool is_dense = buffer.strides().empty() && !buffer.offset();
-  Expr size =
-      simplifier.SimplifyIndex(is_dense ? Product(store, extents)
-                                        : Max(simplifier.Offset(buffer, last).ToExpr(store) + 1, 0));
+  Expr size = simplifier.SimplifyIndex(
+      is_dense ? Product(store, extents)
+               : Max(simplifier.Offset(buffer, last).ToExpr(store) + 1, 0));
   if (!is_parameter) size = Saturated(simplifier, size, extents);
   return buffer.With(
       {.name = buffer.name(), .shape = {size}, .scope = buffer.scope(), .type = buffer.type()});

@@ -16,8 +16,12 @@ void IndexGuard::Enter(Stmt statement) {
 }
 
 Expr IndexGuard::Guard(Expr index, Expr extent, Buffer buffer, int64_t dimension) const {
+  // Such as Python's A[-1]. It is no error until it runs.
+  const std::optional<int64_t> constant = ConstantInt(index);
+  const bool is_outside =
+      constant && (*constant < 0 || *constant >= ConstantInt(extent).value_or(INT64_MAX));
   const bool is_checked = checked_ == CheckedIndices::kData
-                              ? DependsOnData(index) || DependsOnData(extent)
+                              ? is_outside || DependsOnData(index) || DependsOnData(extent)
                               : checked_ == CheckedIndices::kAll;
   if (!is_checked) return index;
   Store& store = index.store();

@@ -91,7 +91,8 @@ class Inliner {
   // Callees first, so that each is ready when its callers come.
   Function Run(Function function) {
     return Rewrite(
-        function, [](Node node) { return node.has_effect() || node.Is<Function>() ? Node() : node; },
+        function,
+        [](Node node) { return node.has_effect() || node.Is<Function>() ? Node() : node; },
         [&](Node node) -> Node {
           if (node.Is<Invoke>()) return PutFormulaInPlace(node);
           if (!node.Is<Function>()) return node;
@@ -135,8 +136,8 @@ class Inliner {
       Nodes operands = assign.fields().indices;
       operands.insert(operands.begin(), assign.value());
       HoistInOrder(operands, statements);
-      statement = MakeAssign(assign.buffer(), {operands.begin() + 1, operands.end()}, operands[0],
-                             line_);
+      statement =
+          MakeAssign(assign.buffer(), {operands.begin() + 1, operands.end()}, operands[0], line_);
     } else if (const Evaluate evaluate = statement.As<Evaluate>()) {
       const Expr rest = Hoist(evaluate.value(), statements);
       statement = rest && !rest.Is<Var>() ? Stmt(evaluate.With({.value = rest})) : Stmt();

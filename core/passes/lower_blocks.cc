@@ -44,7 +44,9 @@ class BlockLowerer {
 
   Stmt LowerDeclaration(Stmt declaration) {
     Nodes statements;
-    const auto settle = [&](Expr part) { return Pin(Lower(part), "size", declaration, statements); };
+    const auto settle = [&](Expr part) {
+      return Pin(Lower(part), "size", declaration, statements);
+    };
     const Stmt lowered = MapChildren(declaration, [&](Node child) {
       if (!child.Is<Buffer>()) return settle(child);
       const Node buffer = MapChildren(child, settle);
@@ -58,7 +60,8 @@ class BlockLowerer {
     Nodes statements, sizes;
     const Region source = MapChildren(match.source(), [&](Node child) {
       if (child.Is<Buffer>()) return Lower(child);
-      return MapChildren(child, [&](Expr end) { return Pin(Lower(end), "end", match, statements); });
+      return MapChildren(child,
+                         [&](Expr end) { return Pin(Lower(end), "end", match, statements); });
     });
     const Buffer declared = match.buffer();
     const Buffer buffer =
@@ -73,7 +76,8 @@ class BlockLowerer {
       if (undefined.erase(size) != 0) Bind(size, sizes[i], match, statements);
       expected.emplace_back(size, sizes[i]);
     }
-    for (const Range range : source.ranges().first(source.ranges().size() - buffer.shape().size())) {
+    for (const Range range :
+         source.ranges().first(source.ranges().size() - buffer.shape().size())) {
       expected.emplace_back(MakeInt(store_, 1), range.extent());
     }
     for (const auto& [size, actual] : expected) {
@@ -86,8 +90,9 @@ class BlockLowerer {
   // Threads and copies of a body have no loop to leave.
   static LoopKind KindOf(For loop) {
     const Stmt body = loop.body();
-    const bool leaves = body.Contains(Kind::kReturn) || JumpsOut(body, JumpKind::kBreak) ||
-                        (loop.loop_kind() != LoopKind::kParallel && JumpsOut(body, JumpKind::kContinue));
+    const bool leaves =
+        body.Contains(Kind::kReturn) || JumpsOut(body, JumpKind::kBreak) ||
+        (loop.loop_kind() != LoopKind::kParallel && JumpsOut(body, JumpKind::kContinue));
     return leaves ? LoopKind::kSerial : loop.loop_kind();
   }
 
@@ -120,7 +125,8 @@ class BlockLowerer {
           Lower(Eq(axis.var(), Convert(axis.var().type(), axis.domain().begin())));
       is_first = is_first ? Apply(Op::kAnd, {is_first, at_start}) : at_start;
     }
-    for (const Buffer buffer : block.allocations()) statements.push_back(Lower(MakeAllocate(buffer)));
+    for (const Buffer buffer : block.allocations())
+      statements.push_back(Lower(MakeAllocate(buffer)));
     for (const Stmt match : block.matches()) statements.push_back(Lower(match));
     if (block.init()) statements.push_back(Guard(is_first, Lower(block.init()), block));
     statements.push_back(Lower(block.body()));

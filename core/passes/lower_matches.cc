@@ -64,7 +64,8 @@ class MatchLowerer {
       define(buffer.shape()[d - dropped], range.extent());
       if (!buffer.strides().empty()) define(buffer.strides()[d - dropped], part.strides[d]);
     }
-    part.strides.erase(part.strides.begin(), part.strides.begin() + static_cast<ptrdiff_t>(dropped));
+    part.strides.erase(part.strides.begin(),
+                       part.strides.begin() + static_cast<ptrdiff_t>(dropped));
     define(buffer.offset(), part.offset);
     if (!buffer.offset()) {
       const Expr bytes = std::exchange(part.offset, MakeInt(store_, 0)) * Bytes(buffer.type());
@@ -86,7 +87,8 @@ class MatchLowerer {
       indices.insert(indices.begin(), part.begins.size() - indices.size(), Expr());
       for (int64_t d = 0; d < std::ssize(indices); ++d) {
         indices[d] = part.begins[d] + Wide(indices[d]);
-        if (!node.Is<Address>()) indices[d] = guard_.Guard(indices[d], buffer.shape()[d], buffer, d);
+        if (!node.Is<Address>())
+          indices[d] = guard_.Guard(indices[d], buffer.shape()[d], buffer, d);
       }
     }
     if (node.Is<Assign>()) return MakeAssign(buffer, indices, Assign(node).value(), node.origin());

@@ -1,5 +1,5 @@
-// No pointer is stored or returned, so the buffers that each may point into are known, and an access
-// through one becomes an access to those. Afterwards only parameters can share memory.
+// No pointer is stored or returned, so the buffers that each may point into are known, and an
+// access through one becomes an access to those. Afterwards only parameters can share memory.
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -203,9 +203,14 @@ class PointerLowerer {
   // The first of the units of `owner` that a value of `type` takes up.
   Load FirstUnit(Buffer owner, const Place& place, Type type, bool is_checked) {
     const Buffer flat = Flat(owner);
-    const int unit = Bytes(flat.type());
-    const Expr index = FloorDiv(place.bytes, unit), room = flat.shape()[0] - (Bytes(type) / unit - 1);
-    return MakeLoad(flat, {is_checked ? guard_.Guard(index, room, owner, kWholeStorage) : index});
+    const int unit = Bytes(flat.type()), count = Bytes(type) / unit;
+    const Expr index = FloorDiv(place.bytes, unit), size = flat.shape()[0];
+    if (!is_checked) return MakeLoad(flat, {index});
+    if (count == 1) return MakeLoad(flat, {guard_.Guard(index, size, owner, kWholeStorage)});
+    // A fault counts whole values, which need not start at a multiple of their size.
+    const Expr whole = FloorDiv(index, count), skew = FloorMod(index, count);
+    const Expr checked = guard_.Guard(whole, FloorDiv(size - skew, count), owner, kWholeStorage);
+    return MakeLoad(flat, {checked == whole ? index : checked * count + skew});
   }
 
   // `access` gives an expression or a statement for one owner; this picks among them.
@@ -257,13 +262,15 @@ class PointerLowerer {
     Expr value = LowerValue(assign.value());
     Place place = ElementOf(buffer, assign.indices());
     if (is_survey_) return Record(place, type, true);
-    if (std::ranges::any_of(place.owners, [&](Node o) { return Bytes(Flat(o).type()) < Bytes(type); })) {
+    if (std::ranges::any_of(place.owners,
+                            [&](Node o) { return Bytes(Flat(o).type()) < Bytes(type); })) {
       value = Pin(value, statements);
       place.bytes = Pin(place.bytes, statements);
     }
     statements.push_back(ForOwner(place, [&](Buffer owner) {
       const Load first = FirstUnit(owner, place, type, owner != buffer);
-      if (first.type() == type) return MakeAssign(first.buffer(), {first.indices()[0]}, value, line_);
+      if (first.type() == type)
+        return MakeAssign(first.buffer(), {first.indices()[0]}, value, line_);
       Nodes stores;
       for (int i = 0; i < Bytes(type) / Bytes(first.type()); ++i) {
         stores.push_back(MakeAssign(first.buffer(), {first.indices()[0] + i},

@@ -41,8 +41,8 @@ class VectorLowerer {
     if (node.Is<Let>() || node.Is<Evaluate>()) {
       if (const Expr value = node.children()[0]; value.type().is_vector()) {
         Nodes statements;
-        const Expr kept = Keep(value, {}, statements);
-        if (node.Is<Let>()) lanes_of_[Let(node).var()] = lanes_of_.at(kept);
+        const Buffer lanes = lanes_of_.at(Keep(value, {}, statements));
+        if (node.Is<Let>()) lanes_of_[Let(node).var()] = lanes;
         return MakeSeq(store_, statements);
       }
     }
@@ -96,7 +96,8 @@ class VectorLowerer {
     Nodes operands = indices;
     operands.push_back(value);
     statements.push_back(EachLane(lanes, operands, mask, [&](Expr lane) {
-      return MakeAssign(Lower(buffer), LaneIndices(buffer, indices, lane), Lane(value, lane), line_);
+      return MakeAssign(Lower(buffer), LaneIndices(buffer, indices, lane), Lane(value, lane),
+                        line_);
     }));
     return MakeSeq(store_, statements);
   }
@@ -165,7 +166,8 @@ class VectorLowerer {
 
   Expr LaneOfSource(Expr expr, Expr lane) {
     const std::span<const Node> args = expr.children();
-    if (expr.Is<Var>()) return expr.type().is_vector() ? MakeLoad(lanes_of_.at(expr), {lane}) : expr;
+    if (expr.Is<Var>())
+      return expr.type().is_vector() ? MakeLoad(lanes_of_.at(expr), {lane}) : expr;
     if (expr.Is<Storage>()) return Convert(expr.type(), MakeStorage(Lower(args[0])));
     if (!expr.Is<Call>()) {
       const Nodes indices = LaneIndices(args[0], args.subspan(1), lane);
@@ -194,7 +196,9 @@ class VectorLowerer {
     const Expr source = reinterpret.args()[0];
     const Type from = source.type().element(), to = reinterpret.type().element();
     if (Bits(from) == Bits(to)) return Reinterpret(to, Lane(source, lane));
-    const auto word = [&](int64_t i) { return Reinterpret(StorageType(from), Lane(source, Int(i))); };
+    const auto word = [&](int64_t i) {
+      return Reinterpret(StorageType(from), Lane(source, Int(i)));
+    };
     const int64_t first_bit = *ConstantInt(lane) * Bits(to), first = first_bit / Bits(from);
     Expr bits = Convert(StorageType(to), ShiftRight(word(first), first_bit % Bits(from)));
     for (int i = 1; i < Bits(to) / Bits(from); ++i) {

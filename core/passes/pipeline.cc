@@ -33,7 +33,8 @@ std::span<const Pass> CpuPasses() { return kCpuPasses; }
 
 Function WithoutAliases(Function function) {
   const PassOptions options = {.checked = CheckedIndices::kNone};
-  if (!function.has_effect() && !function.Contains(Kind::kView) && !function.Contains(Kind::kMatch)) {
+  if (!function.has_effect() && !function.Contains(Kind::kView) &&
+      !function.Contains(Kind::kMatch)) {
     return function;
   }
   for (const auto pass : {InlineCalls, LowerBlocks, LowerVectors, LowerMatches, LowerPointers}) {

@@ -28,8 +28,8 @@ class StatementSimplifier {
       return child.Is<AnyStmt>() ? Simplify(child) : simplifier_.Simplify(child);
     });
     if (result.Is<Assert>() && ConstantInt(Assert(result).condition()) == 1) {
- return MakeSeq(store_, {});
-}
+      return MakeSeq(store_, {});
+    }
     return result.Is<Seq>() ? MakeSeq(store_, result.children()) : result;
   }
 
@@ -39,7 +39,8 @@ class StatementSimplifier {
     fields.extent = simplifier_.SimplifyIndex(fields.extent);
     const std::optional<int64_t> count = ConstantInt(fields.extent);
     if (count && *count <= 0) return MakeSeq(store_, {});
-    if (count == 1 && !JumpsOut(fields.body, JumpKind::kBreak) && !JumpsOut(fields.body, JumpKind::kContinue)) {
+    if (count == 1 && !JumpsOut(fields.body, JumpKind::kBreak) &&
+        !JumpsOut(fields.body, JumpKind::kContinue)) {
       return Simplify(Substitute(fields.body, loop.var(), fields.begin));
     }
     simplifier_.SetRange(loop.var(), fields.extent);

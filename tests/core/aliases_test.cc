@@ -13,7 +13,8 @@ using ::testing::HasSubstr;
 constexpr char kGrid[] = "A: T.Buffer((2, 3), 'int32')";
 
 TEST(Views, SeeStoresThroughOneAnotherInOrder) {
-  EXPECT_THAT(FirstTensorAfter(Script(kGrid, R"(ahead = T.decl_buffer((5,), "int32", data=A.data, elem_offset=1)
+  EXPECT_THAT(FirstTensorAfter(
+                  Script(kGrid, R"(ahead = T.decl_buffer((5,), "int32", data=A.data, elem_offset=1)
 flat = A.view(6)
 for i in range(5):
   ahead[i] = flat[i] + 10)")),
@@ -28,6 +29,15 @@ askew[0] = 0x0701
 bytes[9] = bytes[4]
 floats[5] = 1.0)")),
               ElementsAre(1 << 24, 7, 0x702, 3, 4, 0x3F800000));
+}
+
+TEST(Views, MayHaveAnotherAlignmentInEachLane) {
+  EXPECT_THAT(FirstTensorAfter(Script(kGrid, R"(bytes = T.alloc_buffer((4,), "uint8")
+bytes[0:4] = T.ramp(1, 1, 4)
+for i in T.vectorized(3):
+  pair = T.decl_buffer((1,), "uint16", data=T.ptr_byte_offset(bytes.data, A[0, i], "uint16"))
+  A[1, i] = pair[0])")),
+              ElementsAre(0, 1, 2, 0x201, 0x302, 0x403));
 }
 
 TEST(Views, OfRawStorageGiveItTheirType) {
@@ -85,14 +95,20 @@ TEST(Faults, AnIndexFromDataIsCheckedAgainstTheAliasAndItsStorage) {
   ExpectFault("V = T.decl_buffer((2,), 'int32', data=A.data)\nV[A[1, 0]] = 0", 5, 3, 2);
   ExpectFault("V = T.decl_buffer((9,), 'int32', data=A.data)\nV[A[1, 2] + 1] = 0", 5, 6, 6);
   ExpectFault("V = T.decl_buffer((4,), 'int32', data=A.ptr_to([1, A[0, 1]]))\nV[2] = 0", 5, 6, 6);
-  ExpectFault("with T.sblock('b'):\n  M = T.match_buffer(A[A[0, 2], 0:3], (3,), 'int32')\n  M[0] = 0",
-              6, 2, 2);
+  ExpectFault(
+      "with T.sblock('b'):\n  M = T.match_buffer(A[A[0, 2], 0:3], (3,), 'int32')\n  M[0] = 0", 6, 2,
+      2);
+  ExpectFault(
+      "V = T.decl_buffer((1,), 'int32', data=T.ptr_byte_offset(A.data, -A[0, 2]))\nV[0] = 0", 5, -1,
+      5);
   ExpectFault("T.atomic_add(A.ptr_to([A[1, 0], 0]), 1)", 4, 9, 6);
 }
 
 TEST(Signatures, SeeStoresThroughAliasesAndCallees) {
-  const Kernel kernel(Script("A: T.Buffer((4,)), B: T.Buffer((4,)), C: T.Buffer((4,)), D: T.Buffer((4,))",
-                             "copy(A, B.data)\nT.atomic_add(D.data, C[0])") + R"(
+  const Kernel kernel(
+      Script("A: T.Buffer((4,)), B: T.Buffer((4,)), C: T.Buffer((4,)), D: T.Buffer((4,))",
+             "copy(A, B.data)\nT.atomic_add(D.data, C[0])") +
+      R"(
 @T.prim_func(private=True)
 def copy(Source: T.Buffer((4,)), Target: T.Buffer((4,))):
   Target[0] = Source[0]
@@ -104,8 +120,9 @@ def copy(Source: T.Buffer((4,)), Target: T.Buffer((4,))):
 }
 
 TEST(Entries, TakeAPointerAsATensorOfAnyLength) {
-  Kernel kernel(Script("p: T.handle('int32')", "V = T.decl_buffer((9,), 'int32', data=p)\nV[V[0]] = 7"),
-                {{"length", 3}});
+  Kernel kernel(
+      Script("p: T.handle('int32')", "V = T.decl_buffer((9,), 'int32', data=p)\nV[V[0]] = 7"),
+      {{"length", 3}});
   Fill(kernel.input(0), {2});
   EXPECT_THAT(Numbers(kernel.RunCompiled({HostTarget()}).tensors[0]), ElementsAre(2, 2, 7));
   Fill(kernel.input(0), {3});

@@ -87,6 +87,35 @@ A[step(A.data)] = A[0])") + kNext),
               ElementsAre(3, 12, 2, 2, 4, 5));
 }
 
+TEST(Calls, ADerivedOperatorDoesNotRepeatOne) {
+  EXPECT_THAT(FirstTensorAfter(Script(kSix, R"(A[1] = T.abs(-step(A.data))
+A[2] = T.isinf(1.0 / (step(A.data) - 2))
+A[3] = T.isfinite(step(A.data))
+A[4] = T.ceildiv(9, step(A.data)))") +
+                               kNext),
+              ElementsAre(4, 1, 1, 1, 3, 5));
+}
+
+TEST(Calls, InARangeOrAChainOfComparisonsHappenOnce) {
+  EXPECT_THAT(FirstTensorAfter(Script(kSix, R"(for i in range(step(A.data), 3):
+  A[i] = 10
+A[3] = A[0] < step(A.data) < 3
+A[4] = A[0] < 0 < step(A.data) < 9)") +
+                               kNext),
+              ElementsAre(2, 10, 10, 1, 0, 5));
+}
+
+TEST(Macros, RunAfterTheOperandsBeforeThem) {
+  EXPECT_THAT(FirstTensorAfter(R"(@T.inline
+def bump(A):
+  A[0] += 1
+  return A[0]
+)" + Script(kSix, R"(A[1] = bump(A) * 100 + bump(A)
+A[2] = T.min(A[0], bump(A))
+A[3] = 9 < A[0] < bump(A))")),
+              ElementsAre(3, 102, 2, 0, 4, 5));
+}
+
 TEST(Calls, InALazyOperandHappenOnlyIfNeeded) {
   EXPECT_THAT(FirstTensorAfter(Script(kSix, R"(A[1] = step(A.data) if A[2] == 0 else 7
 A[2] = A[3] == 3 or step(A.data) > 0
@@ -119,7 +148,8 @@ def clear(Four: T.Buffer((4,))):
 }
 
 TEST(Calls, AFormulaIsVectorisedWithItsCaller) {
-  const Kernel kernel(Script("A: T.Buffer((64,))", "for i in range(64):\n  A[i] = leaky(A[i])") + R"(
+  const Kernel kernel(Script("A: T.Buffer((64,))", "for i in range(64):\n  A[i] = leaky(A[i])") +
+                      R"(
 @T.prim_func(private=True)
 def leaky(x: T.float32) -> T.float32:
   small = x * 0.25

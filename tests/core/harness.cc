@@ -102,7 +102,8 @@ Kernel::Kernel(std::string_view script, const std::map<std::string, int64_t>& sy
   ABSL_CHECK(read.module) << read.diagnostics[0].line << ": " << read.diagnostics[0].message << "\n"
                           << script;
   module_ = read.module;
-  function_ = AsEntry(*std::ranges::find(module_.functions(), false, [](Function f) { return f.is_private(); }));
+  function_ = AsEntry(
+      *std::ranges::find(module_.functions(), false, [](Function f) { return f.is_private(); }));
   NodeMap<Node> values;
   for (const Var var : Collect<Var>(function_)) {
     const auto given = symbols.find(std::string(var.name()));
@@ -221,7 +222,8 @@ testing::AssertionResult Same(const Outcome& got, const Outcome& expected, doubl
            << (got.fault ? "the kernel" : "the reference") << " faulted";
   }
   if (got.result != expected.result) {
-    return testing::AssertionFailure() << "the result is " << got.result << ", not " << expected.result;
+    return testing::AssertionFailure()
+           << "the result is " << got.result << ", not " << expected.result;
   }
   for (size_t i = 0; i < expected.tensors.size(); ++i) {
     double scale = 0;

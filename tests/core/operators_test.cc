@@ -87,8 +87,8 @@ TEST(Operators, AgreeOnEveryPairOfEdgeValues) {
         kernel.input(0)[i] = edges[i / edges.size()];
         kernel.input(1)[i] = edges[i % edges.size()];
       }
-      const bool is_approximate = info.llvm_intrinsic.empty() &&
-                                  TakesFloats(info) && info.name != "div" && info.name != "nextafter";
+      const bool is_approximate = info.llvm_intrinsic.empty() && TakesFloats(info) &&
+                                  info.name != "div" && info.name != "nextafter";
       ExpectWithin(kernel, is_approximate ? 3 : 0, absl::StrCat(call, " in ", type.name),
                    ScalarAndVector());
     }
@@ -104,6 +104,8 @@ double Computed(std::string_view value, Type type, double x, double y = 0) {
   EXPECT_TRUE(kernel.AgreesEverywhere(1e-6)) << value;
   return kernel.Interpret().tensors[3][0].AsDouble();
 }
+
+TEST(Operators, CbrtKeepsTheSign) { EXPECT_EQ(Computed("T.cbrt(x)", Type::kFloat32, -8), -2); }
 
 TEST(Operators, NextafterStepsInItsOwnType) {
   EXPECT_EQ(Computed("T.nextafter(x, y)", Type::kFloat16, 1, 2), 1 + 0x1p-10);
@@ -122,6 +124,8 @@ TEST(Operators, DerivedOnesHaveTheirValues) {
   EXPECT_EQ(Computed("T.ceildiv(x, y)", Type::kInt32, 7, -2), -3);
   EXPECT_EQ(Computed("T.q_multiply_shift(x, y, 31, 0)", Type::kInt32, 5, 1 << 30), 3);
   EXPECT_EQ(Computed("T.q_multiply_shift(x, y, 31, -1)", Type::kInt32, -5, 1 << 30), -1);
+  EXPECT_EQ(Computed("T.ceildiv(x, y)", Type::kUInt8, 255, 2), 128);
+  EXPECT_EQ(Computed("T.ceildiv(x, y)", Type::kInt8, 100, -49), -2);
   EXPECT_EQ(Computed("T.isinf(x)", Type::kFloat16, -INFINITY), 1);
   EXPECT_EQ(Computed("T.isfinite(x)", Type::kFloat32, NAN), 0);
   EXPECT_EQ(Computed("T.abs(x) * T.vscale()", Type::kInt8, -5), 5);
@@ -183,7 +187,8 @@ TEST(Operators, VectorisedFunctionsAreWithinThreeUlps) {
   constexpr size_t kCount = 200'000;
   std::mt19937 random(5);
   for (const OperatorInfo& info : Operators()) {
-    if (info.expand == nullptr || !TakesFloats(info) || !info.signature.Admits(1) || info.signature.result() != OperatorSignature::kSame) {
+    if (info.expand == nullptr || !TakesFloats(info) || !info.signature.Admits(1) ||
+        info.signature.result() != OperatorSignature::kSame) {
       continue;
     }
     Kernel kernel(Elementwise(Type::kFloat32, Type::kFloat32,

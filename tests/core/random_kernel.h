@@ -15,8 +15,8 @@ struct RandomKernel {
 // stage has more than about `max_points` steps.
 RandomKernel MakeRandomKernel(uint32_t seed, int64_t max_points);
 
-// A module with the rest of the language: control flow, calls, vectors, pointers, views, matches and
-// atomics, on every type. Its result is exact.
+// A module with the rest of the language: control flow, calls, vectors, pointers, views, matches
+// and atomics, on every type. Its result is exact.
 RandomKernel MakeRandomProgram(uint32_t seed);
 
 }  // namespace kiln::test

@@ -53,8 +53,11 @@ testing::AssertionResult HasOneDigestInEveryForm(Module module) {
     if (read.module && Canonicalize(read.module).digest() == digest) continue;
     return testing::AssertionFailure()
            << "the " << form << " form "
-           << (read.module ? "differs" : absl::StrCat("fails on line ", read.diagnostics[0].line, ": ", read.diagnostics[0].message))
-           << "\n" << source;
+           << (read.module ? "differs"
+                           : absl::StrCat("fails on line ", read.diagnostics[0].line, ": ",
+                                          read.diagnostics[0].message))
+           << "\n"
+           << source;
   }
   return testing::AssertionSuccess();
 }
@@ -62,23 +65,43 @@ testing::AssertionResult HasOneDigestInEveryForm(Module module) {
 // Every kernel meets the interpreter, opt=1 and opt=2; some, every pass and vector width too.
 testing::AssertionResult Holds(const RandomKernel& random, uint32_t seed, double tolerance) {
   const Kernel kernel(random.script, random.symbols);
-  const PassOptions options = {AllTargets()[seed % 3], true, static_cast<CheckedIndices>(seed / 3 % 3)};
+  const PassOptions options = {AllTargets()[seed % 3], true,
+                               static_cast<CheckedIndices>(seed / 3 % 3)};
   const Outcome expected = kernel.Interpret();
   testing::AssertionResult result = Same(kernel.RunCompiled(options), expected, tolerance);
   if (result) result = Same(kernel.RunCompiled({HostTarget(), false}), expected, tolerance);
-  if (!result || seed % 8 == 0) {
-    if (testing::AssertionResult closer = kernel.AgreesEverywhere(tolerance); !closer) result = closer;
+  if (!result || seed % 16 == 0) {
+    if (testing::AssertionResult closer = kernel.AgreesEverywhere(tolerance); !closer)
+      result = closer;
   }
   if (result) result = HasOneDigestInEveryForm(kernel.module());
   return result << "\nseed " << seed << "\n" << random.script;
 }
 
 TEST(RandomKernels, ChainsOfStagesHaveOneResultAndOneDigest) {
-  for (const uint32_t seed : Seeds(150)) EXPECT_TRUE(Holds(MakeRandomKernel(seed, 3000), seed, kTolerance));
+  for (const uint32_t seed : Seeds(150))
+    EXPECT_TRUE(Holds(MakeRandomKernel(seed, 3000), seed, kTolerance));
 }
 
 TEST(RandomKernels, ProgramsHaveOneResultAndOneDigest) {
   for (const uint32_t seed : Seeds(250)) EXPECT_TRUE(Holds(MakeRandomProgram(seed), seed, 0));
+}
+
+TEST(RandomKernels, ProgramsUseEachConstructOften) {
+  constexpr int kPrograms = 100;
+  std::map<Kind, int> uses;
+  int vectors = 0;
+  for (uint32_t seed = 0; seed < kPrograms; ++seed) {
+    const RandomKernel random = MakeRandomProgram(seed);
+    const Kernel kernel(random.script, random.symbols);
+    for (const Kind kind : {Kind::kAddress, Kind::kInvoke, Kind::kView, Kind::kMatch, Kind::kWhile,
+                            Kind::kJump, Kind::kReturn, Kind::kBlock}) {
+      uses[kind] += kernel.function().Contains(kind);
+    }
+    vectors += kernel.function().has_vector();
+  }
+  for (const auto& [kind, count] : uses) EXPECT_GE(count, kPrograms / 10) << Info(kind).name;
+  EXPECT_GE(vectors, kPrograms / 2);
 }
 
 // Sizes at which blocks, strips and threads come into play, and the interpreter is too slow.

@@ -37,7 +37,9 @@ class ProgramWriter : RandomValues {
   }
 
  private:
-  void Line(std::string_view line) { absl::StrAppend(&text_, std::string(2 * indent_, ' '), line, "\n"); }
+  void Line(std::string_view line) {
+    absl::StrAppend(&text_, std::string(2 * indent_, ' '), line, "\n");
+  }
   std::string NewName(std::string_view stem) { return StrCat(stem, names_++); }
 
   void Suite(std::string_view header, const std::function<void()>& body) {
@@ -68,11 +70,13 @@ class ProgramWriter : RandomValues {
 
   void WriteCallee() {
     RandomCallee callee = {NewName("g"), {}, OneIn(4) ? Type::kVoid : AnyType()};
-    if (callee.result != Type::kVoid && OneIn(6)) callee.result = callee.result.WithLanes(AnyLanes());
+    if (callee.result != Type::kVoid && OneIn(6))
+      callee.result = callee.result.WithLanes(AnyLanes());
     std::vector<std::string> parameters, declarations;
     for (int count = 1 + Below(3); count > 0; --count) {
       const auto passing = static_cast<RandomCallee::Passing>(OneIn(2) ? 0 : Below(3));
-      const Type type = passing == RandomCallee::kValue && OneIn(6) ? AnyType().WithLanes(4) : AnyType();
+      const Type type =
+          passing == RandomCallee::kValue && OneIn(6) ? AnyType().WithLanes(4) : AnyType();
       const std::string name = NewName("p");
       callee.parameters.emplace_back(passing, type);
       if (passing == RandomCallee::kValue) {
@@ -84,17 +88,20 @@ class ProgramWriter : RandomValues {
       RandomBuffer buffer = {NewName("B"), type, {Fixed(RandomCallee::kElements)}, 0, is_pointer};
       if (is_pointer) {
         parameters.push_back(Substitute("$0: T.handle('$1')", name, Name(type)));
-        declarations.push_back(Substitute("$0 = T.decl_buffer($1, data=$2)", buffer.name, TypeOf(buffer), name));
+        declarations.push_back(
+            Substitute("$0 = T.decl_buffer($1, data=$2)", buffer.name, TypeOf(buffer), name));
       } else {
         buffer.shape[0].text = NewName("k");
         parameters.push_back(StrCat(name, ": T.handle"));
         declarations.push_back(StrCat(buffer.shape[0].text, " = T.int32()"));
-        declarations.push_back(Substitute("$0 = T.match_buffer($1, $2)", buffer.name, name, TypeOf(buffer)));
+        declarations.push_back(
+            Substitute("$0 = T.match_buffer($1, $2)", buffer.name, name, TypeOf(buffer)));
       }
       scope.buffers.push_back(buffer);
     }
     Line("@T.prim_func(private=True, s_tir=True)");
-    Suite(Substitute("def $0($1)$2", callee.name, absl::StrJoin(parameters, ", "), Returns(callee.result)),
+    Suite(Substitute("def $0($1)$2", callee.name, absl::StrJoin(parameters, ", "),
+                     Returns(callee.result)),
           [&] {
             for (const std::string& declaration : declarations) Line(declaration);
             WriteBody(callee.result, Below(3) + (callee.result == Type::kVoid));
@@ -127,8 +134,9 @@ class ProgramWriter : RandomValues {
   void Statement() {
     using Writer = void (ProgramWriter::*)();
     using P = ProgramWriter;
-    const std::vector<Writer> simple = {&P::Store, &P::Store,    &P::Local, &P::Local,    &P::Update,
-                                        &P::Leave, &P::Allocate, &P::View,  &P::CallAlone, &P::Map};
+    const std::vector<Writer> simple = {&P::Store,     &P::Store, &P::Local,    &P::Local,
+                                        &P::Update,    &P::Leave, &P::Allocate, &P::View,
+                                        &P::CallAlone, &P::Map};
     const std::vector<Writer> compound = {&P::Branch, &P::For,   &P::For,
                                           &P::While,  &P::Match, &P::Reduce};
     (this->*Pick(indent_ < 5 && Below(5) < 2 ? compound : simple))();
@@ -140,16 +148,19 @@ class ProgramWriter : RandomValues {
     const int lanes = !buffer.shape.empty() && OneIn(3) ? AnyLanes() : 1;
     const Type type = buffer.type.WithLanes(lanes * buffer.type.lanes());
     if (lanes == 1 || !OneIn(4)) {
-      return Line(Substitute("$0[$1] = $2", buffer.name, Indices(buffer, kDepth, lanes), Tame(type, kDepth + 1)));
+      return Line(Substitute("$0[$1] = $2", buffer.name, Indices(buffer, kDepth, lanes),
+                             Tame(type, kDepth + 1)));
     }
     scope.allows_effects = false;
     Line(Substitute("T.masked_store($0, $1, $2, $3)", buffer.name, Tame(type, kDepth),
-                    Indices(buffer, kDepth, lanes), Value(Type(Type::kBool).WithLanes(lanes), kDepth)));
+                    Indices(buffer, kDepth, lanes),
+                    Value(Type(Type::kBool).WithLanes(lanes), kDepth)));
     scope.allows_effects = true;
   }
 
   void Local() {
-    const RandomVariable local = {NewName("x"), AnyType().WithLanes(OneIn(4) ? AnyLanes() : 1), OneIn(2)};
+    const RandomVariable local = {NewName("x"), AnyType().WithLanes(OneIn(4) ? AnyLanes() : 1),
+                                  OneIn(2)};
     Line(Substitute(local.is_mutable ? "$0: T.$1 = $2" : "$0: T.let[T.$1] = $2", local.name,
                     Name(local.type), Tame(local.type, kDepth)));
     scope.variables.push_back(local);
@@ -160,7 +171,8 @@ class ProgramWriter : RandomValues {
     std::erase_if(locals, [](const RandomVariable& variable) { return !variable.is_mutable; });
     if (locals.empty()) return Local();
     const RandomVariable local = Pick(locals);
-    Line(StrCat(local.name, IsInteger(local.type) && OneIn(2) ? " += " : " = ", Tame(local.type, kDepth)));
+    Line(StrCat(local.name, IsInteger(local.type) && OneIn(2) ? " += " : " = ",
+                Tame(local.type, kDepth)));
   }
 
   void CallAlone() {
@@ -185,6 +197,8 @@ class ProgramWriter : RandomValues {
 
   void LoopBody() {
     ++loops_;
+    if (OneIn(4)) Statement();
+    if (OneIn(3)) Leave();
     Statements();
     --loops_;
   }
@@ -213,11 +227,13 @@ class ProgramWriter : RandomValues {
   }
 
   // Loops over all of `buffer`, in which nothing else touches its storage.
-  void Nest(const RandomBuffer& buffer, bool is_scheduled, const std::function<void(std::string)>& body,
-            size_t d = 0, const std::string& indices = "") {
+  void Nest(const RandomBuffer& buffer, bool is_scheduled,
+            const std::function<void(std::string)>& body, size_t d = 0,
+            const std::string& indices = "") {
     if (d == buffer.shape.size()) {
       const RandomScope outer = scope;
-      std::erase_if(scope.buffers, [&](const RandomBuffer& b) { return b.storage == buffer.storage; });
+      std::erase_if(scope.buffers,
+                    [&](const RandomBuffer& b) { return b.storage == buffer.storage; });
       scope.allows_effects = false;
       body(d == 0 ? "()" : indices);
       scope = outer;
@@ -225,7 +241,8 @@ class ProgramWriter : RandomValues {
     }
     const RandomExtent& extent = buffer.shape[d];
     const std::string counter = NewName("i");
-    const std::string kind = is_scheduled ? Word({"serial", "parallel", "vectorized", "unroll"}) : "serial";
+    const std::string kind =
+        is_scheduled ? Word({"serial", "parallel", "vectorized", "unroll"}) : "serial";
     Suite(Substitute("for $0 in T.$1(T.Cast('int32', $2))", counter, kind, extent.text), [&] {
       const bool is_fixed = extent.text == StrCat(extent.least);
       scope.variables.push_back({counter, Type::kInt32, false, is_fixed ? extent.least : 64});
@@ -277,9 +294,11 @@ class ProgramWriter : RandomValues {
     int bytes = Bytes(source.type);
     for (const RandomExtent& extent : source.shape) bytes *= extent.least;
     Type type = source.type.element();
-    if (IsInteger(type) && OneIn(2)) type = Pick<Type>({Type::kInt8, Type::kUInt16, Type::kInt32, Type::kUInt64});
+    if (IsInteger(type) && OneIn(2))
+      type = Pick<Type>({Type::kInt8, Type::kUInt16, Type::kInt32, Type::kUInt64});
     if (OneIn(5)) type = type.WithLanes(2);
-    const int skipped = Below(3) * Bytes(source.type.element()), room = (bytes - skipped) / Bytes(type);
+    const int skipped = Below(3) * Bytes(source.type.element()),
+              room = (bytes - skipped) / Bytes(type);
     if (room < 1) return Store();
     const int offset = Below(room) / 2, rows = 1 + Below(std::min(room - offset, 3));
     const int pitch = (room - offset) / rows;
@@ -287,9 +306,10 @@ class ProgramWriter : RandomValues {
     const bool is_turned = OneIn(3);
     if (is_turned) std::swap(view.shape[0], view.shape[1]);
     view.is_dense = !is_turned && offset == 0;
-    Line(Substitute("$0 = T.decl_buffer($1, data=T.handle_add_byte_offset($2.data, $3), elem_offset=$4$5)",
-                    view.name, TypeOf(view), source.name, skipped, offset,
-                    is_turned ? StrCat(", strides=(1, ", pitch, ")") : ""));
+    Line(Substitute(
+        "$0 = T.decl_buffer($1, data=T.handle_add_byte_offset($2.data, $3), elem_offset=$4$5)",
+        view.name, TypeOf(view), source.name, skipped, offset,
+        is_turned ? StrCat(", strides=(1, ", pitch, ")") : ""));
     scope.buffers.push_back(view);
   }
 
@@ -312,8 +332,9 @@ class ProgramWriter : RandomValues {
       const bool has_symbols = OneIn(2) && !part.type.is_vector();
       const std::string offset = NewName("offset");
       if (has_symbols) Line(StrCat(offset, " = T.int32()"));
-      Line(Substitute("$0 = T.match_buffer($1[$2], $3$4)", part.name, source.name, region, TypeOf(part),
-                      has_symbols ? Substitute(", strides=($0), elem_offset=$1", strides, offset) : ""));
+      Line(Substitute(
+          "$0 = T.match_buffer($1[$2], $3$4)", part.name, source.name, region, TypeOf(part),
+          has_symbols ? Substitute(", strides=($0), elem_offset=$1", strides, offset) : ""));
       if (has_symbols) scope.variables.push_back({offset, Type::kInt32});
       scope.buffers.push_back(part);
       Statements();

@@ -19,7 +19,8 @@ RandomValues::RandomValues(uint32_t seed) : random_(seed), types_({Type::kInt32}
 }
 
 std::string RandomValues::Literal(Type type) {
-  if (type.is_vector()) return Substitute("T.broadcast($0, $1)", Literal(type.element()), type.lanes());
+  if (type.is_vector())
+    return Substitute("T.broadcast($0, $1)", Literal(type.element()), type.lanes());
   if (type == Type::kBool) return Word({"T.bool(True)", "T.bool(False)"});
   if (IsFloat(type)) return Substitute("T.$0($1)", Name(type), (Below(33) - 16) / 4.0);
   if (OneIn(12)) return Substitute("T.$0_value('$1')", Word({"min", "max"}), Name(type));
@@ -50,7 +51,8 @@ std::string RandomValues::Indices(const RandomBuffer& buffer, int depth, int lan
                                    Index(extent, depth, width), stride, lanes));
     } else {
       indices.push_back(Substitute("($0) % T.Cast('int32', $1)",
-                                   Value(Type(Type::kInt32).WithLanes(lanes), depth - 1), extent.text));
+                                   Value(Type(Type::kInt32).WithLanes(lanes), depth - 1),
+                                   extent.text));
     }
   }
   return indices.empty() ? "()" : absl::StrJoin(indices, ", ");
@@ -96,8 +98,8 @@ std::string RandomValues::Condition(int lanes, int depth) {
     case 1:
       return Substitute("T.Not($0)", Value(truth, depth));
     default:
-      return Substitute("($0 $1 $2)", Value(compared, depth), Word({"<", "<=", ">", ">=", "==", "!="}),
-                        Value(compared, depth));
+      return Substitute("($0 $1 $2)", Value(compared, depth),
+                        Word({"<", "<=", ">", ">=", "==", "!="}), Value(compared, depth));
   }
 }
 
@@ -115,9 +117,10 @@ std::string RandomValues::Operation(Type type, int depth) {
                         operand());
     case 2:
       return Substitute("T.$0($1, $2)",
-                        is_float ? Word({"div", "copysign", "nextafter"})
-                                 : Word({"floordiv", "floormod", "truncdiv", "truncmod", "shift_left",
-                                         "shift_right", "bitwise_and", "bitwise_or", "bitwise_xor"}),
+                        is_float
+                            ? Word({"div", "copysign", "nextafter"})
+                            : Word({"floordiv", "floormod", "truncdiv", "truncmod", "shift_left",
+                                    "shift_right", "bitwise_and", "bitwise_or", "bitwise_xor"}),
                         operand(), Tame(type, depth));
     default:
       return Substitute("($0 $1 $2)", operand(), Word({"+", "-", "*"}), operand());
@@ -169,9 +172,9 @@ std::string RandomValues::Pointer(Type type, int elements) {
     last = {StrCat(last.least - elements + 1), last.least - elements + 1};
     return Substitute("T.address_of($0[$1])", buffer.name, Indices(buffer, 1));
   };
-  const std::string text =
-      OneIn(4) ? Substitute("T.if_then_else($0, $1, $2)", Value(Type::kBool, 1), address(), address())
-               : address();
+  const std::string text = OneIn(4) ? Substitute("T.if_then_else($0, $1, $2)",
+                                                 Value(Type::kBool, 1), address(), address())
+                                    : address();
   scope.allows_effects = allowed;
   return text;
 }
@@ -193,7 +196,8 @@ std::string RandomValues::Call(const RandomCallee& callee, int depth) {
         absl::StrAppend(&region, Index(buffer.shape[d], 0), ", ");
       }
       const int begin = Below(buffer.shape.back().least - RandomCallee::kElements + 1);
-      args.push_back(Substitute("$0[$1$2:$3]", buffer.name, region, begin, buffer.shape.back().text));
+      args.push_back(
+          Substitute("$0[$1$2:$3]", buffer.name, region, begin, buffer.shape.back().text));
     }
     if (args.back().empty()) return {};
   }
@@ -204,7 +208,8 @@ std::string RandomValues::Effect(Type type, int depth) {
   if (!scope.allows_effects) return {};
   if (IsInteger(type) && OneIn(4)) {
     const std::string pointer = Pointer(type, 1);
-    return pointer.empty() ? pointer : Substitute("T.atomic_add($0, $1)", pointer, Value(type, depth));
+    return pointer.empty() ? pointer
+                           : Substitute("T.atomic_add($0, $1)", pointer, Value(type, depth));
   }
   if (scope.callees.empty()) return {};
   const RandomCallee callee = Pick(scope.callees);
@@ -224,7 +229,8 @@ std::string RandomValues::Value(Type type, int depth) {
                         Condition(by_lane ? type.lanes() : 1, depth), arm(), arm());
     }
     case 1:
-      return Substitute("T.Cast('$0', $1)", Name(type), Value(AnyType().WithLanes(type.lanes()), depth));
+      return Substitute("T.Cast('$0', $1)", Name(type),
+                        Value(AnyType().WithLanes(type.lanes()), depth));
     case 2:
     case 3:
       if (type.is_vector() || OneIn(4)) text = Rearranged(type, depth);

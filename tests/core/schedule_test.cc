@@ -161,9 +161,8 @@ TEST(Compiler, RefusesAnUnknownCpuAndGpuThreads) {
               HasSubstr("unknown CPU 'pentium9'"));
   const std::string bound = Script(
       "A: T.Buffer((4,))", "for i in T.thread_binding(4, thread='threadIdx.x'):\n  A[i] = 1.0");
-  EXPECT_THAT(
-      Compile(Canonical(bound).ir(), "cpu:x86-64-v3", {})->refusals().at(0).message(),
-      HasSubstr("threadIdx.x"));
+  EXPECT_THAT(Compile(Canonical(bound).ir(), "cpu:x86-64-v3", {})->refusals().at(0).message(),
+              HasSubstr("threadIdx.x"));
 }
 
 }  // namespace

@@ -140,6 +140,16 @@ TEST(Semantics, HalfPrecisionSumsDoNotStall) {
   EXPECT_THAT(Numbers(kernel.RunCompiled({HostTarget()}).tensors[1]), testing::ElementsAre(4096));
 }
 
+TEST(Semantics, AHashWrapsEvenInAnIndex) {
+  for (const char* hash : {"i * 1103515245 + 12345", "(seed * seed + i) // 3"}) {
+    const Kernel kernel(
+        Script("A: T.Buffer((n,), 'int32'), seed: T.int32",
+               absl::StrCat("for i in range(T.int32(n)):\n  A[(", hash, ") % T.int32(n)] += i")),
+        {{"n", 37}, {"seed", 1'000'003}});
+    EXPECT_TRUE(kernel.AgreesEverywhere()) << hash;
+  }
+}
+
 TEST(Semantics, AFlatSumOfTwentyThousandTermsIsOrdinary) {
   std::string sum = "A[i]";
   for (int term = 1; term < 20'000; ++term) {
@@ -186,6 +196,12 @@ TEST(Faults, ALoopBoundFromDataIsChecked) {
                        "for i in range(count[()]):\n  A[i] = 1.0"));
   Fill(kernel.input(0), {21});
   ExpectOutOfBounds(kernel.RunCompiled({HostTarget()}), 5, 20, 20);
+}
+
+TEST(Faults, AConstantThatIsOutsideIsCaughtIfItRuns) {
+  const std::string script = Script("A: T.Buffer((n,))", "if n > 2:\n  A[0] = A[-1]");
+  EXPECT_TRUE(Kernel(script, {{"n", 2}}).AgreesEverywhere());
+  ExpectOutOfBounds(Kernel(script, {{"n", 3}}).RunCompiled({HostTarget()}), 5, -1, 3);
 }
 
 TEST(Faults, CheckAllCatchesACounter) {

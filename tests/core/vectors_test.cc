@@ -15,11 +15,13 @@ std::vector<double> SixAfter(std::string_view body) {
 
 TEST(Vectors, AllLanesAreReadBeforeAnyIsStored) {
   EXPECT_THAT(SixAfter("A[T.ramp(1, 1, 4)] = A[T.ramp(0, 1, 4)]"), ElementsAre(0, 0, 1, 2, 3, 5));
-  EXPECT_THAT(SixAfter("A[A[T.ramp(0, 1, 3)] + 1] = T.broadcast(4, 3)"), ElementsAre(0, 4, 4, 4, 4, 5));
+  EXPECT_THAT(SixAfter("A[A[T.ramp(0, 1, 3)] + 1] = T.broadcast(4, 3)"),
+              ElementsAre(0, 4, 4, 4, 4, 5));
 }
 
 TEST(Vectors, TheLastLaneWinsAnElement) {
-  EXPECT_THAT(SixAfter("A[T.ramp(0, 1, 4) // 2] = T.ramp(10, 1, 4)"), ElementsAre(11, 13, 2, 3, 4, 5));
+  EXPECT_THAT(SixAfter("A[T.ramp(0, 1, 4) // 2] = T.ramp(10, 1, 4)"),
+              ElementsAre(11, 13, 2, 3, 4, 5));
 }
 
 TEST(Vectors, MaskedLanesMayLieOutOfBounds) {
@@ -31,10 +33,11 @@ T.masked_store(A, tail * 10, T.ramp(4, 1, 4), inside))"),
 }
 
 TEST(Vectors, ShufflesPickFromTheJoinedLanes) {
-  EXPECT_THAT(SixAfter(R"(both: T.let = T.Shuffle([A[T.ramp(4, 1, 2)], T.broadcast(9, 2)], [3, 1, 0, 0])
+  EXPECT_THAT(
+      SixAfter(R"(both: T.let = T.Shuffle([A[T.ramp(4, 1, 2)], T.broadcast(9, 2)], [3, 1, 0, 0])
 A[T.ramp(0, 1, 4)] = T.vector_combine(T.vector_high(both), T.vector_low(both))
 A[5] = T.Shuffle([both], [0]))"),
-              ElementsAre(4, 4, 9, 5, 4, 9));
+      ElementsAre(4, 4, 9, 5, 4, 9));
 }
 
 TEST(Vectors, ReinterpretPutsTheFirstLaneLowest) {

@@ -54,6 +54,28 @@ TEST(Language, ConstantPythonIsEvaluatedWhileReading) {
   }
 }
 
+TEST(Language, OneNameMayGatherTheVariablesOfAGrid) {
+  constexpr Pair kCases[] = {
+      {"for ij in T.grid(*N.shape): N[ij] = ij[1]", "for a, b in T.grid(8, 8): N[a, b] = b"},
+      {"for a, *rest in T.grid(2, 3, 4): N[rest] = a",
+       "for a, b, c in T.grid(2, 3, 4): N[b, c] = a"},
+  };
+  ExpectSameBodies(kCases);
+}
+
+TEST(Language, ALocalInAParametersShapeIsRefusedOnItsLine) {
+  for (const char* local : {"n = 16", "n: T.let = 16"}) {
+    EXPECT_THAT(RefusalOf(absl::StrCat("@T.prim_func\ndef f(a: T.handle):\n ", local,
+                                       "\n A = T.match_buffer(a, (n,))\n")),
+                testing::StartsWith("4:6: a parameter's shape cannot use a local"));
+  }
+}
+
+TEST(Language, TheRarerTypesAreRefusedByName) {
+  EXPECT_THAT(RefusalOf(Kernel("A[0] = T.Cast('int4x2', i)")),
+              HasSubstr("does not support the dtype 'int4x2'"));
+}
+
 TEST(Language, AFunctionSeesTheConstantsOfItsOwnLine) {
   ExpectSame(
       "K = 1\nif K > 0:\n K += 1\nelse:\n K = undefined\nassert K == 2\n"

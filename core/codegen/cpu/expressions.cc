@@ -305,21 +305,23 @@ llvm::Value* Emitter::EmitLibraryCall(Call call, const Values& args) {
 }
 
 llvm::Value* Emitter::EmitCheckedIndex(const Values& args) {
-  llvm::Value* index = args[0];
-  llvm::Value* extent = ir_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, args[1], ir_.getInt64(0));
+  Values bounds = {args[0], args[1]};
+  Unify(bounds);
+  llvm::Value* extent = ir_.CreateBinaryIntrinsic(
+      llvm::Intrinsic::smax, bounds[1], llvm::Constant::getNullValue(bounds[1]->getType()));
   // As an unsigned number, a negative index is too large.
-  llvm::Value* outside = ir_.CreateICmpUGE(index, IsVector(index) ? Splat(extent) : extent);
+  llvm::Value* outside = ir_.CreateICmpUGE(bounds[0], extent);
   if (mask_ != nullptr) outside = ir_.CreateAnd(Splat(outside), mask_);
   if (IsVector(outside)) outside = ir_.CreateBitCast(outside, ir_.getIntNTy(lanes_));
   FailIf(ir_.CreateIsNotNull(outside), FaultKind::kOutOfBounds, [&] {
-    llvm::Value* culprit = index;
-    if (IsVector(index)) {
-      culprit = ir_.CreateExtractElement(
-          index, ir_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, outside, ir_.getTrue()));
-    }
-    return Values{args[2], args[3], args[4], culprit, args[1]};
+    const auto culprit = [&](llvm::Value* value) {
+      if (!IsVector(value)) return value;
+      return ir_.CreateExtractElement(
+          value, ir_.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, outside, ir_.getTrue()));
+    };
+    return Values{args[2], args[3], args[4], culprit(args[0]), culprit(args[1])};
   });
-  return index;
+  return args[0];
 }
 
 }  // namespace kiln

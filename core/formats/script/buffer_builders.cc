@@ -226,6 +226,15 @@ Meaning MatchParameter(Context& context, const Arguments& arguments, const Opera
   }
   const Buffer buffer = NameAfterCall(context, arguments, DescribeBuffer(context, given));
   if (context.failed() || !context.Spend(arguments.call(), buffer.tree_size())) return Poison();
+  const auto is_local = [&](Node symbol) {
+    return !context.IsFreeSymbol(symbol) && !function.bound_symbols.contains(symbol) &&
+           std::ranges::count(function.parameters, symbol) == 0;
+  };
+  if (buffer.has_load() || std::ranges::any_of(FindSymbols({{buffer}}), is_local)) {
+    return context.Fail(arguments.call(), kBadShape,
+                        "a parameter's shape cannot use a local or a "
+                        "buffer: define the constant outside the function, or with T.meta_var");
+  }
   function.handles[var] = buffer;
   for (const Node symbol : FindSymbols({{buffer}})) function.bound_symbols.insert(symbol);
   return buffer;

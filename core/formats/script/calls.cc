@@ -154,6 +154,9 @@ Meaning ElaborateCall(Context& context, const Syntax& call) {
     if (is_lazy && positional > 0 && argument->form != Form::kStarred) {
       operands.push_back(
           ElaborateArm(context, *argument, operands[0], positional == 1 && *op != Op::kOr));
+    } else if (op != nullptr && argument->form != Form::kStarred) {
+      const Operand next = ElaborateAfter(context, *argument, {operands.data(), operands.size()});
+      operands.push_back(next);
     } else {
       ElaborateItems(context, {&argument, 1}, operands);
     }

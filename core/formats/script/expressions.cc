@@ -1,7 +1,5 @@
 #include "core/formats/script/expressions.h"
 
-#include <ranges>
-
 #include "core/formats/python.h"
 #include "core/formats/script/calls.h"
 #include "core/formats/script/coercions.h"
@@ -55,6 +53,24 @@ Meaning ElaborateLogical(Context& context, const Syntax& at, Operand& left) {
   return ApplyBinary(context, at, Op::kAnd, so_far, comparison);
 }
 
+// The middle of `a < b < c` is used twice but happens once, and c only if the first test holds.
+[[gnu::noinline]] Operand ElaborateRight(Context& context, const Syntax& link, bool is_middle,
+                                         Operand& left) {
+  Operand right = link.form == Form::kChain ? ElaborateArm(context, link[1], left, true)
+                                            : ElaborateAfter(context, link[1], {&left, 1});
+  const Expr middle = is_middle ? right.NodeOf<AnyExpr>() : Expr();
+  if (!middle || !middle.has_effect() || middle.type() == Type::kVoid) return right;
+  Suite& suite = *context.place.suite;
+  if (const Expr before = left.NodeOf<AnyExpr>();
+      before && before.has_load() && before.type() != Type::kVoid) {
+    left.meaning = suite.Bind("operand", before);
+  }
+  const size_t first = suite.size();
+  right.meaning = suite.Bind("middle", middle);
+  if (link.form == Form::kChain) suite.Guard(first, ToCondition(context, left), true);
+  return right;
+}
+
 // Loops over left operands, since a flat sum is as deep as it is long.
 Meaning ElaborateBinary(Context& context, const Syntax& root) {
   absl::InlinedVector<const Syntax*, 8> spine;
@@ -65,12 +81,14 @@ Meaning ElaborateBinary(Context& context, const Syntax& root) {
   }
   if (context.place.IsRepeated() && !context.Spend(root, spine.size())) return Poison();
   Operand result = Elaborate(context, *leftmost), previous;
-  for (const Syntax* link : std::views::reverse(spine)) {
+  for (size_t i = spine.size(); i-- > 0;) {
+    const Syntax* link = spine[i];
     if (link->text == "and" || link->text == "or") {
       result = {ElaborateLogical(context, *link, result), link};
       continue;
     }
-    const Operand right = Elaborate(context, (*link)[1]);
+    const bool is_middle = i > 0 && spine[i - 1]->form == Form::kChain;
+    const Operand right = ElaborateRight(context, *link, is_middle, result);
     result = {link->form == Form::kChain ? ExtendChain(context, *link, result, previous, right)
                                          : ApplyInfix(context, *link, result, right),
               link};
@@ -199,6 +217,21 @@ Operand ElaborateArm(Context& context, const Syntax& arm, Operand& condition, bo
   const Operand value = Elaborate(context, arm);
   if (suite != nullptr && suite->size() > first && context.Spend(arm, suite->size() - first)) {
     condition.meaning = suite->Guard(first, ToCondition(context, condition), when);
+  }
+  return value;
+}
+
+Operand ElaborateAfter(Context& context, const Syntax& operand, std::span<Operand> earlier) {
+  Suite* const suite = context.place.suite;
+  size_t first = suite != nullptr ? suite->size() : 0;
+  const Operand value = Elaborate(context, operand);
+  if (suite == nullptr || suite->size() == first) return value;
+  for (Operand& other : earlier) {
+    const Expr expr = other.NodeOf<AnyExpr>();
+    if (expr && expr.has_load() && expr.type() != Type::kVoid &&
+        context.Spend(operand, suite->size() - first)) {
+      other.meaning = suite->BindBefore(first++, "operand", expr);
+    }
   }
   return value;
 }

@@ -14,6 +14,9 @@ void ElaborateItems(Context& context, std::span<const Syntax* const> items, Oper
 // For an operand that counts only if `condition` is `when`. The statements of a macro in it run
 // only then, for which the condition may be given a name.
 Operand ElaborateArm(Context& context, const Syntax& arm, Operand& condition, bool when);
+// The next operand of an operator. If a macro in it has statements, which may change what the
+// `earlier` operands read, those are computed first.
+Operand ElaborateAfter(Context& context, const Syntax& operand, std::span<Operand> earlier);
 
 // `at` is a kBinary, a kChain or a kAugmented, whose text is the operator.
 Meaning ApplyInfix(Context& context, const Syntax& at, const Operand& left, const Operand& right);

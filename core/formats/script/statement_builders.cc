@@ -32,8 +32,14 @@ For::Fields LoopOver(Context& context, Range range, const Operand& dtype, LoopKi
 
 // Only a `for` statement needs the step to be positive.
 For::Fields DescribeLoop(Context& context, const LoopArguments& given, LoopKind kind) {
-  const Range range = given.stop.Is<None>() ? ToRange(context, {}, given.start)
-                                            : ToRange(context, given.start, given.stop);
+  Range range = given.stop.Is<None>() ? ToRange(context, {}, given.start)
+                                      : ToRange(context, given.start, given.stop);
+  // The extent is `stop - start`, and a call in the start must not happen twice.
+  const Call length = AsCall(range.extent(), Op::kSub);
+  if (length && length.args()[1] == range.begin() && range.begin().has_effect()) {
+    const Var start = context.place.suite->Bind("start", range.begin());
+    range = range.With({.begin = start, .extent = length.args()[0] - start});
+  }
   For::Fields fields = LoopOver(context, range, given.dtype, kind);
   if (!given.step.Is<None>()) {
     fields.step = Convert(fields.begin.type(), ToInteger(context, given.step, "a step"));

@@ -86,30 +86,37 @@ void AddWhile(Context& context, const Syntax& statement) {
   context.place.suite->Emit<While>(loop);
 }
 
-// One for each of `names`, or none after a mistake.
+// `for ij in T.grid(2, 2)` and `for i, *rest in T.grid(...)` name several variables at once.
+bool GathersVariables(const Syntax& target, size_t loops) {
+  if (target.form != Form::kTuple) return loops != 1;
+  return std::ranges::count(target.children, Form::kStarred, &Syntax::form) != 0;
+}
+
+// None after a mistake.
 std::vector<For::Fields> LoopsOf(Context& context, const Syntax& statement,
                                  std::span<const Syntax* const> names) {
   const Operand iterable = Elaborate(context, statement[1]);
   const std::span<const Operand> ranges = ItemsOf(iterable);
+  const bool gathers = !names.empty() && GathersVariables(statement[0], ranges.size());
   if (ranges.size() > kMaxStatementNesting && ranges[0].Is<NewLoop>()) {
     context.Fail(statement, kLimit, "the source exceeds the limit of ", kMaxStatementNesting,
                  " nested statements");
   } else if (!std::ranges::all_of(ranges, &Operand::Is<NewLoop>)) {
     context.FailExpecting("range(), T.grid() or another loop", iterable);
-  } else if (names.size() != ranges.size()) {
+  } else if (!gathers && names.size() != ranges.size()) {
     context.Fail(statement[0], kUnpackCount, "the loop has ", Counted(names.size(), "variable"),
                  " for ", Counted(ranges.size(), "extent"));
   }
   std::vector<For::Fields> loops;
-  for (size_t i = 0; i < names.size() && !context.failed(); ++i) {
+  for (size_t i = 0; i < ranges.size() && !context.failed(); ++i) {
     For::Fields& loop = loops.emplace_back(ranges[i].As<NewLoop>()->header.fields());
-    if (names[i]->form != Form::kName) {
+    if (!gathers && names[i]->form != Form::kName) {
       context.Fail(*names[i], kBadAssignment, "a loop's variable must be a name");
     } else if (ConstantInt(loop.step).value_or(1) <= 0) {
       context.Fail(statement[1], kBadLoop,
                    "a step must be positive: count up, and subtract from the end");
     }
-    loop.var = MakeVar(context.store, names[i]->text, loop.begin.type());
+    loop.var = MakeVar(context.store, gathers ? "i" : names[i]->text, loop.begin.type());
   }
   if (context.failed()) loops.clear();
   return loops;
@@ -122,14 +129,18 @@ void AddFor(Context& context, const Syntax& statement) {
     names = statement[0].form == Form::kTuple ? statement[0].children : statement.children.first(1);
   }
   std::vector<For::Fields> loops = LoopsOf(context, statement, names);
-  for (size_t i = 0; i < names.size() && context.Spend(statement, 1); ++i) {
-    if (loops.empty()) {
-      NameOnly(context, *names[i], {Poison(), names[i]});
-      continue;
-    }
-    context.place.function->loop_ranges[loops[i].var] =
-        Range::Make(context.store, {.begin = loops[i].begin, .extent = loops[i].extent});
-    context.scopes.Define(*names[i], loops[i].var);
+  Operands variables;
+  for (const For::Fields& loop : loops) {
+    context.place.function->loop_ranges[loop.var] =
+        Range::Make(context.store, {.begin = loop.begin, .extent = loop.extent});
+    variables.push_back({loop.var, &statement});
+  }
+  if (!names.empty() && context.Spend(statement, names.size())) {
+    const bool is_one = statement[0].form != Form::kTuple && variables.size() == 1;
+    const Meaning all = context.failed() ? Poison()
+                        : is_one         ? variables[0].meaning
+                                         : context.MakeList(statement[0], variables);
+    NameOnly(context, statement[0], {all, &statement[0]});
   }
   Suite& suite = *context.place.suite;
   const Override in_loop(suite.in_loop, true);

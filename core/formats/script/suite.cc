@@ -1,5 +1,6 @@
 #include "core/formats/script/suite.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "core/ir/builder.h"
@@ -43,6 +44,12 @@ void Suite::AppendOnLine(Stmt statement) {
 Var Suite::Bind(std::string_view name, Expr value) {
   const Var var = MakeVar(store_, name, value.type());
   Emit<Let>({.value = value, .var = var});
+  return var;
+}
+
+Var Suite::BindBefore(size_t first, std::string_view name, Expr value) {
+  const Var var = Bind(name, value);
+  std::rotate(built_.begin() + static_cast<ptrdiff_t>(first), built_.end() - 1, built_.end());
   return var;
 }
 

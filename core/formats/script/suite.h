@@ -25,6 +25,8 @@ class Suite {
   void AppendOnLine(Stmt statement);
   // Emits a Let.
   Var Bind(std::string_view name, Expr value);
+  // The same, ahead of the statements from `first` on.
+  Var BindBefore(size_t first, std::string_view name, Expr value);
   // Emits a mutable local, and gives its one element.
   Load AllocateCell(std::string_view name, Type type, std::string_view scope = "local");
   // Takes a For or an Annotated with no body, and gives it the rest of the suite.
