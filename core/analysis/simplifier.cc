@@ -27,6 +27,14 @@ bool Scrambles(const Polynomial& value) {
   });
 }
 
+// Whether it would wrap even for small arguments.
+bool WrapsAtOnce(const Polynomial& value, Type type) {
+  const int64_t limit = int64_t{1} << (Bits(type) - 2);
+  return std::ranges::any_of(value.terms(), [&](const auto& term) {
+    return term.coefficient >= limit || term.coefficient <= -limit;
+  });
+}
+
 Expr Fold(Call call) {
   const OperatorInfo& info = Info(call.op());
   const std::span<const Node> args = call.args();
@@ -155,7 +163,8 @@ std::optional<Polynomial> Simplifier::Exact(Expr expr, Trust trust) {
   if (!IsWideSigned(expr.type())) return std::nullopt;
   Polynomial value = Congruent(expr, trust);
   const Interval bounds = facts_.Bounds(value);
-  const bool trusted = trust == Trust::kSizes && bounds.symbolic && !expr.has_load();
+  const bool trusted = trust == Trust::kSizes && bounds.symbolic && !expr.has_load() &&
+                       !WrapsAtOnce(value, expr.type());
   return bounds.Fits(expr.type()) || trusted ? std::optional(std::move(value)) : std::nullopt;
 }
 

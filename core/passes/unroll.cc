@@ -7,11 +7,16 @@ namespace {
 
 // Distinct nodes in an unrolled loop. Past this, the code outgrows the CPU's caches of it.
 constexpr int64_t kMaxUnrolledNodes = 40'000;
+// Each check is a way out of the loops around it, and LLVM's time grows with their square.
+constexpr int64_t kNodesPerCheck = 100;
 
 Stmt Unroll(For loop) {
   const std::optional<int64_t> count = ConstantInt(loop.extent());
   int64_t nodes = 0;
-  Walk(loop.body(), [&](Node) { return ++nodes <= kMaxUnrolledNodes; });
+  Walk(loop.body(), [&](Node node) {
+    nodes += AsCall(node, Op::kCheckedIndex) ? kNodesPerCheck : 1;
+    return nodes <= kMaxUnrolledNodes;
+  });
   if (!count || *count > kMaxUnrolledNodes / nodes) {
     return MakeFor(loop.var(), loop.extent(), loop.body());
   }

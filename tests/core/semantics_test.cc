@@ -150,6 +150,13 @@ TEST(Semantics, AHashWrapsEvenInAnIndex) {
   }
 }
 
+TEST(Semantics, ABoundWithAHugeConstantWraps) {
+  const Kernel kernel(Script("A: T.Buffer((2,)), x: T.int32",
+                             "for i in range(T.min(x - 2147483647, 2)):\n  A[i] = 9.0"),
+                      {{"x", -4}});
+  EXPECT_THAT(Numbers(kernel.RunCompiled({HostTarget()}).tensors[0]), testing::ElementsAre(9, 9));
+}
+
 TEST(Semantics, AFlatSumOfTwentyThousandTermsIsOrdinary) {
   std::string sum = "A[i]";
   for (int term = 1; term < 20'000; ++term) {
@@ -202,6 +209,16 @@ TEST(Faults, AConstantThatIsOutsideIsCaughtIfItRuns) {
   const std::string script = Script("A: T.Buffer((n,))", "if n > 2:\n  A[0] = A[-1]");
   EXPECT_TRUE(Kernel(script, {{"n", 2}}).AgreesEverywhere());
   ExpectOutOfBounds(Kernel(script, {{"n", 3}}).RunCompiled({HostTarget()}), 5, -1, 3);
+}
+
+TEST(Faults, AThousandChecksAreNotUnrolled) {
+  const auto lowered = [](std::string_view index) {
+    return Kernel(Script("A: T.Buffer((1000,), 'int32'), B: T.Buffer((1000,))",
+                         absl::StrCat("for i in T.unroll(1000):\n  B[", index, "] = 1.0")))
+        .Lowered({HostTarget()});
+  };
+  EXPECT_THAT(lowered("i"), testing::Not(testing::HasSubstr("for ")));
+  EXPECT_THAT(lowered("A[i]"), testing::HasSubstr("for "));
 }
 
 TEST(Faults, CheckAllCatchesACounter) {

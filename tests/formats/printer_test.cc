@@ -27,8 +27,8 @@ TEST(Printer, WhatItPrintsReadsBackTheSame) {
            "m: T.let = T.ramp(0, 1, 3) < i\nT.evaluate(T.Or(T.And(m, m), T.Not(m)))",
            "with T.sblock():\n T.reads()\n T.writes()\n v = T.axis.S(8, i)\n A[v] = x",
            "with T.sblock():\n T.where(i > 0)\n B = T.sblock_alloc_buffer(2)\n T.reads(B[0])",
-           "with T.sblock():\n T.where(i > 0)\n A[0] = x\n with T.sblock():\n"
-           "  B = T.match_buffer(A[0:2], (2,))\n  T.reads()\n  T.writes()\n  B[0] = x",
+           ("with T.sblock():\n T.where(i > 0)\n A[0] = x\n with T.sblock():\n"
+            "  B = T.match_buffer(A[0:2], (2,))\n  T.reads()\n  T.writes()\n  B[0] = x"),
            "assert i > 0, 'T.block T.Tensor tvm_tirx'\nB = T.alloc_buffer(2)\nA[0] = B[0]",
        }) {
     ExpectPrintsFaithfully(Kernel(body));

@@ -34,7 +34,7 @@ Operands Unpack(Context& context, const Syntax& targets, const Operand& packed) 
   return values;
 }
 
-const Syntax& Unstarred(const Syntax& target) { return IsStarred(&target) ? target[0] : target; }
+const Syntax& Unstarred(const Syntax* target) { return IsStarred(target) ? (*target)[0] : *target; }
 
 // What assigning to a bare name stores to: a mutable local or, as in TVM, any buffer like one.
 Load CellOf(const Context& context, const Syntax& target) {
@@ -128,7 +128,7 @@ void AssignTo(Context& context, const Syntax& target, const Operand& value) {
   }
   for (size_t i = 0; i < values.size(); ++i) {
     const Attempt attempt(context, target[i], Attempt::kExpression);
-    if (!context.stopped()) AssignTo(context, Unstarred(target[i]), values[i]);
+    if (!context.stopped()) AssignTo(context, Unstarred(target.children[i]), values[i]);
   }
 }
 
@@ -225,7 +225,8 @@ Operand ElaborateFor(Context& context, const Syntax& target, const Syntax& value
 void NameOnly(Context& context, const Syntax& target, const Operand& value) {
   if (target.form == Form::kTuple) {
     const Operands values = Unpack(context, target, value);
-    for (size_t i = 0; i < values.size(); ++i) NameOnly(context, Unstarred(target[i]), values[i]);
+    for (size_t i = 0; i < values.size(); ++i)
+      NameOnly(context, Unstarred(target.children[i]), values[i]);
   } else if (target.form != Form::kName) {
     context.Fail(target, kBadAssignment,
                  "only a name, or in a function an element of a buffer, can be assigned to");
