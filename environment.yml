@@ -18,6 +18,12 @@ dependencies:
   - rapidjson=1.1
   - zstd=1.5
   - zlib=1.3
+  - libhiredis=1.3
+  - libseccomp=2.6
+  - tomlplusplus=3.3
+  - prometheus-cpp=1.3
+  - cpp-httplib=0.43
+  - indicators=2.3
   # The Python client and its tests
   - python=3.12
   - numpy=2.5
@@ -26,6 +32,12 @@ dependencies:
   - protobuf=6.33
   - pytest=9.1
   - grpcurl=1.9
+  - valkey-server=9.1
+  # Packages and deployment
+  - patchelf=0.19
+  - cmake=4.4
+  - docker-compose=5.5
+  - kustomize=5.8
   # Linters
   - clang-tools=22.1
   - ruff=0.16

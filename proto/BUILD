@@ -21,8 +21,19 @@ kiln_proto_library(
 )
 
 kiln_proto_library(
+    name = "cache",
+    grpc = True,
+    deps = [
+        "inspect",
+        "kernel",
+        "service",
+    ],
+)
+
+kiln_proto_library(
     name = "internal",
     deps = [
+        "cache",
         "inspect",
         "kernel",
         "service",
@@ -31,6 +42,7 @@ kiln_proto_library(
 
 # For the Python package.
 exports_files([
+    "kiln/v1/cache.proto",
     "kiln/v1/inspect.proto",
     "kiln/v1/ir.proto",
     "kiln/v1/kernel.proto",
