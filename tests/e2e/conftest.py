@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import scripts
-from processes import Daemon, alive, run_kiln, until
+from processes import Daemon, Valkey, alive, run_kiln, until
 
 
 @contextlib.contextmanager
@@ -54,6 +54,23 @@ def start_daemon():
 @pytest.fixture
 def daemon(start_daemon):
     return start_daemon()
+
+
+@pytest.fixture
+def start_valkey():
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags, **options):
+            valkey = Valkey(stack.enter_context(short_directory()), *flags, **options)
+            stack.callback(valkey.kill)
+            return valkey
+
+        yield start
+
+
+@pytest.fixture
+def valkey(start_valkey):
+    return start_valkey()
 
 
 @pytest.fixture(scope="session")

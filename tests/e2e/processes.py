@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -121,3 +122,53 @@ class Daemon:
         assert self._process.poll() is None, "kilnd exited"
         with contextlib.suppress(kiln.UnavailableError):
             return self.status().pid == self.pid
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+class Valkey:
+    """A valkey-server on loopback, which forgets everything when it is killed.
+
+    Tests talk to it on a Unix socket, whatever `flags` do to its port.
+    """
+
+    def __init__(self, directory, *flags, port=None):
+        self.port = port or free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self._directory = directory
+        self._socket = directory / f"valkey-{self.port}.sock"
+        self._flags = flags
+        self.start()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def start(self):
+        self._socket.unlink(missing_ok=True)
+        where = ["--bind", "127.0.0.1", "--port", self.port, "--unixsocket", self._socket]
+        command = ["valkey-server", *where, "--save", "", "--dir", self._directory, *self._flags]
+        self._process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+        until(self._listens)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def command(self, *words, data=None):
+        """Runs one command, with `data` as its last word, and returns the reply's bytes."""
+        options = ["--raw", "-s", self._socket, *([] if data is None else ["-x"])]
+        command = ["valkey-cli", *map(str, [*options, *words])]
+        reply = subprocess.run(command, input=data, capture_output=True, timeout=PATIENCE)
+        return reply.stdout.removesuffix(b"\n")
+
+    def keys(self, pattern):
+        return self.command("KEYS", pattern).decode().split()
+
+    def _listens(self):
+        assert self._process.poll() is None, "valkey-server exited"
+        return self._socket.exists() and self.command("PING")
