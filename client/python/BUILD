@@ -33,6 +33,7 @@ python_package(
         ":python_stubs",
     ],
     protos = [
+        "//proto:kiln/v1/cache.proto",
         "//proto:kiln/v1/inspect.proto",
         "//proto:kiln/v1/ir.proto",
         "//proto:kiln/v1/kernel.proto",

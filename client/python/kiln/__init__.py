@@ -8,6 +8,9 @@ with kiln.connect() as client:
 from kiln._client import Client, connect
 from kiln._difference import Difference
 from kiln._errors import (
+    AccessError,
+    AuthenticationError,
+    CacheMissError,
     CompileError,
     Diagnostic,
     Error,
@@ -17,19 +20,25 @@ from kiln._errors import (
     LaunchErrorKind,
     LimitError,
     NotFoundError,
+    PermissionDeniedError,
     UnavailableError,
 )
+from kiln._explanation import Explanation
 from kiln._module import Kernel, Module
 from kiln._parameter import Parameter
 from kiln._tensor import Tensor
 from kiln.v1.inspect_pb2 import Operator, PassReport, ScalarType
 
 __all__ = [
+    "AccessError",
+    "AuthenticationError",
+    "CacheMissError",
     "Client",
     "CompileError",
     "Diagnostic",
     "Difference",
     "Error",
+    "Explanation",
     "InternalError",
     "InvalidArgumentError",
     "Kernel",
@@ -41,6 +50,7 @@ __all__ = [
     "Operator",
     "Parameter",
     "PassReport",
+    "PermissionDeniedError",
     "ScalarType",
     "Tensor",
     "UnavailableError",

@@ -4,7 +4,7 @@ The executor checks dtypes and shapes. Only what it cannot see is checked here.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from kiln._stream import Batch
 from kiln._tensor import Tensor
 from kiln.v1 import service_pb2 as pb
 
-type Argument = Array | Tensor | int | float | np.generic[Any]
+Argument: TypeAlias = "Array | Tensor | int | float | np.generic[Any]"
 
 
 class _HostTensor:
@@ -93,6 +93,7 @@ class Call:
             commands=self._commands(load, self.launch(kernel)),
             reads={host.id: _arrays.raw_bytes(result) for host, result in self._results},
             temporaries=[host.id for host in self._hosts],
+            upload_bytes=sum(host.storage.nbytes for host in self._hosts),
         )
 
     def update_arrays(self) -> None:

@@ -1,13 +1,13 @@
 """NumPy's dtypes and memory layouts, as the wire needs them."""
 
 import functools
-from typing import Any
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-type Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 
 DTYPES: dict[str, np.dtype[Any]] = {
     np.dtype(scalar).name: np.dtype(scalar)

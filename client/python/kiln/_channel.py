@@ -1,41 +1,70 @@
 """The package's only contact with gRPC."""
 
-import os
 import re
+import secrets
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from urllib.parse import quote
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import TypeAlias, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
+from kiln._credentials import Credentials
 from kiln._errors import (
+    AuthenticationError,
+    CacheMissError,
     Error,
     InternalError,
     InvalidArgumentError,
     LimitError,
     NotFoundError,
+    PermissionDeniedError,
     UnavailableError,
 )
 from kiln._fork import fork_guard
+from kiln._progress import ProgressBar, Step
+from kiln._replicas import Replica
+from kiln.v1 import cache_pb2
 from kiln.v1 import service_pb2 as pb
 
-_SERVICE = "/kiln.v1.KilnService/"
+R = TypeVar("R", bound=Message)
+_Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
-_OPTIONS = (
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.enable_retries", 0),
-    ("grpc.max_receive_message_length", -1),
+_PATHS = {
+    method.name: f"/{service.full_name}/{method.name}"
+    for file in (pb.DESCRIPTOR, cache_pb2.DESCRIPTOR)
+    for service in file.services_by_name.values()
+    for method in service.methods
+}
+_COMPILING_METHODS = ("Compile", "Open")
+_PROGRESS_SECONDS = 1.0
+
+_OPTIONS: dict[str, int | str] = {
+    "grpc.enable_http_proxy": 0,
+    "grpc.enable_retries": 0,
+    "grpc.max_receive_message_length": -1,
     # A shared connection would also share its back-off after a failure.
-    ("grpc.use_local_subchannel_pool", 1),
-)
+    "grpc.use_local_subchannel_pool": 1,
+}
+_WATCHFUL_OPTIONS = {
+    "grpc.keepalive_time_ms": 5000,
+    "grpc.keepalive_timeout_ms": 5000,
+    "grpc.http2.max_pings_without_data": 0,
+    # Despite its name, the time that connecting may take.
+    "grpc.min_reconnect_backoff_ms": 4000,
+}
 
 _ERRORS: dict[object, type[Error]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidArgumentError,
     grpc.StatusCode.UNIMPLEMENTED: InvalidArgumentError,
     grpc.StatusCode.NOT_FOUND: NotFoundError,
     grpc.StatusCode.RESOURCE_EXHAUSTED: LimitError,
+    grpc.StatusCode.FAILED_PRECONDITION: CacheMissError,
+    grpc.StatusCode.UNAUTHENTICATED: AuthenticationError,
+    grpc.StatusCode.PERMISSION_DENIED: PermissionDeniedError,
 }
 _UNREACHABLE = (
     grpc.StatusCode.UNAVAILABLE,
@@ -44,14 +73,16 @@ _UNREACHABLE = (
 )
 
 
-def _grpc_target(address: str) -> str:
-    if path := re.fullmatch(r"unix:(?://)?(.+)", address):
-        return "unix:" + quote(os.fsencode(path[1]))
-    if (host := re.fullmatch(r"(?:[\w.-]+|\[[\w:.]+\]):(\d{1,5})", address)) and (
-        int(host[1]) < 1 << 16
-    ):
-        return "dns:///" + address
-    raise InvalidArgumentError(f"bad address {address!r}: expected unix:PATH or HOST:PORT")
+@dataclass(frozen=True)
+class ChannelOptions:
+    """What all of a client's channels share."""
+
+    credentials: Credentials
+    # Tells the daemon which calls are one client's.
+    client_name: str
+    # Whether there is another address to turn to.
+    several: bool
+    progress: ProgressBar | None
 
 
 def _close(channel: grpc.Channel) -> None:
@@ -59,53 +90,108 @@ def _close(channel: grpc.Channel) -> None:
         channel.close()
 
 
+def _uses_tls(replica: Replica, credentials: Credentials) -> bool:
+    asked_for = bool(credentials.server_ca or credentials.client_cert)
+    return replica.tcp and (asked_for or not (replica.local or credentials.insecure))
+
+
+def _tls_advice(details: str, replica: Replica, credentials: Credentials) -> str:
+    """What a failure to connect says about TLS, if anything. gRPC tells only in words."""
+    if not replica.tcp or not details.startswith("failed to connect"):
+        return ""
+    if re.search("CERTIFICATE_VERIFY_FAILED|certificate verify failed", details):
+        return "its certificate is not trusted; give the CA that signed it (KILN_SERVER_CA)"
+    if re.search("Hostname Verification|not in peer certificate", details):
+        return "its certificate is for another name"
+    if re.search("WRONG_VERSION_NUMBER|wrong version number", details):
+        return "it does not speak TLS; give no CA or certificate, and beyond loopback set KILN_INSECURE"
+    if not re.search("closed|reset|Broken pipe|End of TCP stream|alert", details, re.IGNORECASE):
+        return ""
+    if not _uses_tls(replica, credentials):
+        return (
+            "it hung up; if it speaks TLS, give the CA that signed its certificate (KILN_SERVER_CA)"
+        )
+    if credentials.client_cert:
+        return "it hung up on TLS; it may not trust the client certificate"
+    return "it hung up on TLS; it may want a client certificate (KILN_CLIENT_CERT, KILN_CLIENT_KEY)"
+
+
 class _Line:
     """One gRPC connection, made on first use and closed when dropped."""
 
-    def __init__(self, target: str) -> None:
-        channel = grpc.insecure_channel(target, _OPTIONS)
-        self.close = weakref.finalize(self, _close, channel)
-        self.session = channel.stream_stream(_SERVICE + "Session")
-        self.methods: dict[str, Callable[..., bytes]] = {
-            name: channel.unary_unary(_SERVICE + name, _registered_method=True)
-            for name in pb.DESCRIPTOR.services_by_name["KilnService"].methods_by_name
-            if name != "Session"
-        }
+    def __init__(self, replica: Replica, options: ChannelOptions) -> None:
+        arguments = dict(_OPTIONS)
+        if replica.tcp or options.several:
+            arguments |= _WATCHFUL_OPTIONS
+        if replica.tcp:
+            arguments["grpc.default_authority"] = replica.address
+        if _uses_tls(replica, given := options.credentials):
+            tls = grpc.ssl_channel_credentials(given.server_ca, given.client_key, given.client_cert)
+            self._channel = grpc.secure_channel(replica.target, tls, list(arguments.items()))
+        else:
+            self._channel = grpc.insecure_channel(replica.target, list(arguments.items()))
+        self.close = weakref.finalize(self, _close, self._channel)
+        self.session = self._channel.stream_stream(_PATHS["Session"])
+        self._methods: dict[str, Callable[..., bytes]] = {}
+
+    def method(self, name: str) -> Callable[..., bytes]:
+        if name not in self._methods:
+            self._methods[name] = self._channel.unary_unary(_PATHS[name], _registered_method=True)
+        return self._methods[name]
 
 
 class Channel:
-    """Calls to one address, from any thread. Failures are Kiln's errors.
+    """Calls to one replica, from any thread. Failures are Kiln's errors.
 
     A Ctrl-C that lands inside grpcio can leave a connection's lock held. So sessions, which only
     other threads drive, have a line of their own, and an interrupted call's line is replaced.
     """
 
-    def __init__(self, address: str) -> None:
-        self.address = address
-        self._target = _grpc_target(address)
-        self._calls = _Line(self._target)
-        self._sessions = _Line(self._target)
+    def __init__(self, replica: Replica, options: ChannelOptions) -> None:
+        self.replica = replica
+        self.options = options
+        self._metadata: _Metadata = (("kiln-client", options.client_name),)
+        if token := options.credentials.token:
+            self._metadata += (("authorization", "Bearer " + token),)
+        self._calls = _Line(replica, options)
+        self._sessions = _Line(replica, options)
 
-    def call[R: Message](
+    def call(
         self, method: str, request: Message, response: type[R], timeout: float | None = None
     ) -> R:
+        """An interrupt cancels it."""
         line = self._calls
         try:
-            reply = line.methods[method](request.SerializeToString(), timeout)
-        except grpc.RpcError as error:
-            raise self._translate(error) from None
-        except ValueError:  # Another thread closed the line.
-            raise UnavailableError(f"the connection to {self.address} is closed") from None
+            return response.FromString(self._watch(line, method, request, timeout))
+        except Error:
+            raise
         except BaseException:
-            self._calls = _Line(self._target)
+            self._calls = _Line(self.replica, self.options)
             threading.Thread(target=line.close, daemon=True).start()
             raise
-        return response.FromString(reply)
+
+    def call_beside_session(
+        self, method: str, request: Message, timeout: float | None = None
+    ) -> None:
+        """Calls on the sessions' connection, since a load balancer may send another elsewhere."""
+        outcome: SimpleQueue[Error | None] = SimpleQueue()
+
+        def call() -> None:
+            try:
+                self._watch(self._sessions, method, request, timeout)
+            except Error as error:
+                outcome.put(error)
+            finally:
+                outcome.put(None)
+
+        threading.Thread(target=call, name="kiln", daemon=True).start()
+        if error := outcome.get():
+            raise error
 
     def session(self, requests: Iterator[bytes]) -> Iterator[pb.SessionResponse]:
         """Streams both ways. A thread of gRPC's draws each request once the last has been sent."""
         try:
-            for reply in self._sessions.session(requests):
+            for reply in self._sessions.session(requests, metadata=self._metadata):
                 yield pb.SessionResponse.FromString(reply)
         except grpc.RpcError as error:
             raise self._translate(error) from None
@@ -115,7 +201,52 @@ class Channel:
         self._sessions.close()
         self._calls.close()
 
-    def _translate(self, error: grpc.RpcError) -> Error:
-        if error.code() in _UNREACHABLE:
-            return UnavailableError(f"no daemon answers at {self.address}: {error.details()}")
-        return _ERRORS.get(error.code(), InternalError)(error.details())
+    def _watch(self, line: _Line, method: str, request: Message, timeout: float | None) -> bytes:
+        """Calls, and shows the progress of a compile."""
+        if not self.options.progress or method not in _COMPILING_METHODS:
+            return self._invoke(line, method, request, timeout)
+        name = secrets.token_hex(8)
+
+        def poll() -> Step | None:
+            query = pb.ProgressRequest(request_id=name)
+            try:
+                reply = self._invoke(line, "Progress", query, _PROGRESS_SECONDS)
+            except Error:
+                return None
+            progress = pb.ProgressResponse.FromString(reply)
+            return Step("compiling", progress.done, progress.total, "kernels")
+
+        with self.options.progress.watching(poll):
+            return self._invoke(line, method, request, timeout, (("x-request-id", name),))
+
+    def _invoke(
+        self,
+        line: _Line,
+        method: str,
+        request: Message,
+        timeout: float | None,
+        more: _Metadata = (),
+    ) -> bytes:
+        data = request.SerializeToString()
+        try:
+            return line.method(method)(data, timeout, self._metadata + more)
+        except grpc.RpcError as error:
+            raise self._translate(error) from None
+        except ValueError:  # Another thread closed the line.
+            raise UnavailableError(f"the connection to {self.replica} is closed") from None
+
+    def _translate(self, failure: grpc.RpcError) -> Error:
+        details = failure.details() or ""
+        trailers = dict(failure.trailing_metadata() or ())
+        error: Error
+        if failure.code() not in _UNREACHABLE:
+            error = _ERRORS.get(failure.code(), InternalError)(details)
+        elif advice := _tls_advice(details, self.replica, self.options.credentials):
+            error = UnavailableError(f"cannot connect to {self.replica}: {advice}\n  {details}")
+        else:
+            error = UnavailableError(f"no daemon answers at {self.replica}: {details}")
+        error.request_id = trailers.get("x-request-id")
+        pushback = trailers.get("grpc-retry-pushback-ms", "")
+        if isinstance(error, LimitError) and pushback.isdecimal():
+            error.retry_after = int(pushback) / 1000
+        return error

@@ -11,23 +11,46 @@ from numpy.typing import ArrayLike, DTypeLike
 from kiln import _arrays, _commands, _request
 from kiln._connection import Connection
 from kiln._constants import Constants
-from kiln._difference import Difference, Side
+from kiln._credentials import Credentials, File
+from kiln._difference import Difference
 from kiln._errors import CompileError, InvalidArgumentError, LaunchError, LaunchErrorKind
+from kiln._explanation import Explanation
 from kiln._module import Module, Provenance
+from kiln._progress import progress_bar
+from kiln._recorder import Recorder
+from kiln._replicas import split_addresses
 from kiln._request import Check, Dialect, Target
 from kiln._session import Resource
 from kiln._stream import Batch
 from kiln._tensor import Tensor
-from kiln.v1 import inspect_pb2
+from kiln.v1 import cache_pb2, inspect_pb2
 from kiln.v1 import service_pb2 as pb
 
 
-def connect(address: str | None = None) -> "Client":
+def connect(
+    address: str | Iterable[str] | None = None,
+    *,
+    token: str | None = None,
+    server_ca: File | None = None,
+    client_cert: File | None = None,
+    client_key: File | None = None,
+    insecure: bool | None = None,
+    progress: bool | None = None,
+) -> "Client":
     """Connects to "HOST:PORT" or "unix:PATH"; else to $KILN_ADDRESS; else to the user's daemon.
 
-    Only the user's daemon is started if it is not running.
+    Several addresses, in a list or with commas, are replicas, and so are all that a name resolves
+    to. Only the user's daemon is started if it is not running. Each credential defaults to its
+    variable, such as $KILN_TOKEN. `insecure` allows plain text beyond loopback. Long calls show a
+    bar on stderr if `progress`, which by default is whether that is a terminal.
     """
-    return Client(Connection(address or os.environ.get("KILN_ADDRESS") or None))
+    bar = progress_bar(progress)
+    if address is None or address == "":
+        address = os.environ.get("KILN_ADDRESS", "")
+    if address == "":
+        return Client(Connection([], Credentials(), bar))
+    credentials = Credentials.load(token, server_ca, client_cert, client_key, insecure)
+    return Client(Connection(split_addresses(address), credentials, bar))
 
 
 class Client:
@@ -40,6 +63,7 @@ class Client:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._recorder = Recorder()
 
     def __enter__(self) -> Self:
         return self
@@ -49,6 +73,7 @@ class Client:
 
     @property
     def address(self) -> str:
+        """That of the replica in use."""
         return self._connection.address
 
     def compile(
@@ -63,21 +88,37 @@ class Client:
         dialect: Dialect | None = None,
     ) -> Module:
         """Compiles whichever of the source's functions the daemon's cache lacks."""
-        connection = self._connection
         content = _request.read_source(source)
         request = pb.CompileRequest(
             source=content.message(constants, dialect),
             target=_request.target_text(target),
             options=_request.options(opt, check, fast_math),
         )
+        response = self._connection.call("Compile", request, pb.CompileResponse)
+        content.raise_for(response.diagnostics)
+        return self._module(response.module, request)
 
-        def submit() -> pb.CompiledModule:
-            response = connection.call("Compile", request, pb.CompileResponse)
-            content.raise_for(response.diagnostics)
-            return response.module
-
-        compiled = submit()
-        return Module(Provenance(connection, compiled.handle, submit), compiled)
+    def explain(
+        self,
+        source: object,
+        target: Target = "cpu",
+        *,
+        opt: int = 2,
+        check: Check = "data",
+        fast_math: bool = False,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
+    ) -> dict[str, Explanation]:
+        """For each kernel, where `compile` would find it, or why it would not. Compiles nothing."""
+        content = _request.read_source(source)
+        request = cache_pb2.ExplainRequest(
+            source=content.message(constants, dialect),
+            target=_request.target_text(target),
+            options=_request.options(opt, check, fast_math),
+        )
+        response = self._connection.call("Explain", request, cache_pb2.ExplainResponse)
+        content.raise_for(response.diagnostics)
+        return {e.kernel: Explanation.from_message(e, content.name) for e in response.explanations}
 
     def digest(
         self, source: object, *, constants: Constants | None = None, dialect: Dialect | None = None
@@ -92,8 +133,7 @@ class Client:
     def open(self, handle: str) -> Module:
         """Finds a module that any client compiled. Raises NotFoundError once it is evicted."""
         request = pb.OpenRequest(handle=handle)
-        compiled = self._connection.call("Open", request, pb.OpenResponse).module
-        return Module(Provenance(self._connection, compiled.handle, None), compiled)
+        return self._module(self._connection.call("Open", request, pb.OpenResponse).module, None)
 
     def show(
         self,
@@ -195,12 +235,7 @@ class Client:
             )
         if not compared.HasField("difference"):
             return None
-        found = compared.difference
-        return Difference(
-            found.path,
-            Side(first.name, found.a.line, found.a.text),
-            Side(second.name, found.b.line, found.b.text),
-        )
+        return Difference.from_message(compared.difference, first.name, second.name)
 
     def operators(self) -> list[inspect_pb2.Operator]:
         """Every operator that a source may name; inspect.proto describes the fields."""
@@ -219,8 +254,9 @@ class Client:
         _request.require_host_target(target)
         host = np.asarray(array)
         dtype = _arrays.DTYPES[_dtype_name(host.dtype)]
-        resource = Resource(self._connection.session())
-        resource.session.run_aside(Batch(_commands.upload(resource.id, _arrays.packed(host))))
+        resource = Resource(self._connection.session(), tensor=True)
+        upload = _commands.upload(resource.id, _arrays.packed(host))
+        resource.session.run_aside(Batch(upload, upload_bytes=host.nbytes))
         return Tensor(self._connection, resource, dtype, host.shape)
 
     def zeros(
@@ -232,7 +268,7 @@ class Client:
         if not all(0 <= extent < 1 << 63 for extent in extents):
             raise InvalidArgumentError(f"a tensor cannot have the shape {extents}")
         name = _dtype_name(dtype)
-        resource = Resource(self._connection.session())
+        resource = Resource(self._connection.session(), tensor=True)
         resource.session.run_aside(Batch([_commands.allocate(resource.id, name, extents)]))
         return Tensor(self._connection, resource, _arrays.DTYPES[name], extents)
 
@@ -243,6 +279,10 @@ class Client:
     def close(self) -> None:
         """Frees the client's tensors, and stops any kernel of its that is still running."""
         self._connection.close()
+
+    def _module(self, compiled: pb.CompiledModule, request: pb.CompileRequest | None) -> Module:
+        self._recorder.note(compiled.handle, self.address)
+        return Module(Provenance(self._connection, compiled.handle, request), compiled)
 
     def _show(
         self,

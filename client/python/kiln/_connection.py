@@ -1,30 +1,50 @@
-"""A link to a daemon that outlives the daemon's restarts."""
+"""A link to whichever replica serves, which outlives any one daemon."""
 
+import contextlib
+import os
+import secrets
 import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from google.protobuf.message import Message
 
 from kiln import _daemon
-from kiln._channel import Channel
-from kiln._errors import Error, UnavailableError
+from kiln._channel import Channel, ChannelOptions, R
+from kiln._credentials import Credentials
+from kiln._errors import Error, LimitError, UnavailableError
 from kiln._fork import fork_guard
+from kiln._progress import ProgressBar
+from kiln._replicas import Replica, Search, resolve
 from kiln._session import Session
 from kiln.v1 import service_pb2 as pb
 
+T = TypeVar("T")
+
 _CONNECT_SECONDS = 4.0
+# While other replicas have yet to be tried.
+_HASTY_CONNECT_SECONDS = 1.0
 
 
 class Connection:
     """Shared by a client and all that it made. Thread-safe."""
 
-    def __init__(self, address: str | None) -> None:
+    def __init__(
+        self, addresses: Sequence[str], credentials: Credentials, progress: ProgressBar | None
+    ) -> None:
         """With no address, follows the user's daemon."""
         self._session: Session | None = None
         fork_guard.check()
-        self._explicit_address = address
+        self._addresses = addresses
+        name = f"python-{os.getpid()}-{secrets.token_hex(4)}"
+        self._options = ChannelOptions(credentials, name, len(addresses) > 1, progress)
         self._lock = threading.RLock()
         self._closed = False
-        self._channel = self._dial()
+        self._channels: weakref.WeakSet[Channel] = weakref.WeakSet()
+        search = Search()
+        self._replicas = self._resolve(search)
+        self._channel = self._dial(search)
         fork_guard.opened(self)
 
     def __del__(self) -> None:
@@ -32,26 +52,19 @@ class Connection:
 
     @property
     def address(self) -> str:
-        return self._channel.address
+        return self._channel.replica.address
 
-    def call[R: Message](self, method: str, request: Message, response: type[R]) -> R:
-        """Makes an idempotent call, and repeats it once if the daemon has gone."""
+    def call(self, method: str, request: Message, response: type[R]) -> R:
+        """Makes an idempotent call."""
         self.check_usable()
-        channel = self._channel
-        try:
-            return channel.call(method, request, response)
-        except UnavailableError:
-            return self._redial(channel).call(method, request, response)
+        return self._on_any_replica(lambda channel: channel.call(method, request, response))
 
     def session(self) -> Session:
-        """The current session. One that has ended is replaced once it has reported its errors."""
+        """The current session, or a new one if that is spent."""
         self.check_usable()
         with self._lock:
             if self._session is None or self._session.spent:
-                try:
-                    self._session = Session(self._channel)
-                except UnavailableError:
-                    self._session = Session(self._redial(self._channel))
+                self._session = self._on_any_replica(Session)
             return self._session
 
     def wait(self) -> None:
@@ -67,27 +80,63 @@ class Connection:
     def close(self) -> None:
         self._closed = True
         self._hang_up()
-        self._channel.close()
+        for channel in list(self._channels):
+            channel.close()
 
     def _hang_up(self) -> None:
         fork_guard.closed(self)
         if self._session:
             self._session.hang_up()
 
-    def _dial(self) -> Channel:
-        channel = Channel(self._explicit_address or _daemon.attach())
-        if self._explicit_address:
+    def _on_any_replica(self, use: Callable[[Channel], T]) -> T:
+        """Goes on to the next replica while they are gone, or too busy."""
+        channel, search = self._channel, None
+        while True:
             try:
-                channel.call("Status", pb.StatusRequest(), pb.StatusResponse, _CONNECT_SECONDS)
-            except Error:
-                channel.close()
-                raise
-        return channel
+                return use(channel)
+            except (UnavailableError, LimitError) as error:
+                if isinstance(error, LimitError) and error.retry_after is None:
+                    raise
+                search = search or Search()
+                search.note(channel.replica, error)
+                gone = isinstance(error, UnavailableError)
+            with self._lock:
+                self.check_usable()
+                # Another thread may have moved on already. The failed channel stays open for any
+                # session that it has.
+                if not search.untried(self._channel.replica):
+                    if gone:
+                        self._replicas = self._resolve(search) or self._replicas
+                    self._channel = self._dial(search)
+                channel = self._channel
 
-    def _redial(self, failed: Channel) -> Channel:
-        with self._lock:
-            self.check_usable()
-            # `failed` stays open: a daemon that is merely short of processes keeps its sessions.
-            if self._channel is failed:
-                self._channel = self._dial()
-            return self._channel
+    def _resolve(self, search: Search) -> set[Replica]:
+        if not self._addresses:
+            return {Replica.unix(_daemon.attach())}
+        replicas: set[Replica] = set()
+        for address in self._addresses:
+            try:
+                replicas.update(resolve(address))
+            except UnavailableError as error:
+                search.note(address, error)
+        return replicas
+
+    def _dial(self, search: Search) -> Channel:
+        """Connects to the first of the remaining replicas that answers."""
+        while remaining := search.remaining(self._replicas):
+            replica, *others = remaining
+            hasty = any(map(search.untried, others))
+            seconds = _HASTY_CONNECT_SECONDS if hasty else _CONNECT_SECONDS
+            channel = Channel(replica, self._options)
+            try:
+                with contextlib.suppress(LimitError):  # That too is an answer.
+                    channel.call("Status", pb.StatusRequest(), pb.StatusResponse, seconds)
+            except Error as error:
+                channel.close()
+                if not isinstance(error, UnavailableError):
+                    raise
+                search.note(replica, error, final=not hasty)
+            else:
+                self._channels.add(channel)
+                return channel
+        raise search.failure()

@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 
 from kiln import _arrays
 from kiln._errors import InvalidArgumentError
 
-type Constants = Mapping[str, object]
+Constants: TypeAlias = Mapping[str, object]
 
 # Well within Python's own stack, which a list that holds itself would otherwise use up.
 _MAX_NESTING = 100

@@ -9,8 +9,10 @@ from kiln._errors import UnavailableError
 
 
 def _find_kilnd() -> str:
-    built_beside = Path(__file__).parent / "../../../server/kilnd"
-    found = os.environ.get("KILN_DAEMON") or shutil.which(built_beside) or shutil.which("kilnd")
+    # As the wheel installs it, and as Bazel builds it.
+    beside = [Path(__file__).parent / place for place in ("../kiln_native/bin", "../../../server")]
+    own = next((path for place in beside if (path := shutil.which(place / "kilnd"))), None)
+    found = os.environ.get("KILN_DAEMON") or own or shutil.which("kilnd")
     if not found:
         raise UnavailableError("kilnd is not on PATH; set KILN_DAEMON to it, or give an address")
     return str(found)

@@ -1,6 +1,9 @@
 """What `Client.diff` finds."""
 
 from dataclasses import dataclass
+from typing import Self
+
+from kiln.v1 import inspect_pb2
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,11 @@ class Difference:
     path: str
     a: Side
     b: Side
+
+    @classmethod
+    def from_message(cls, found: inspect_pb2.Difference, a_file: str, b_file: str) -> Self:
+        a, b = Side(a_file, found.a.line, found.a.text), Side(b_file, found.b.line, found.b.text)
+        return cls(found.path, a, b)
 
     def __str__(self) -> str:
         return f"the modules differ at {self.path}\n{self.a}\n{self.b}"

@@ -12,12 +12,15 @@ _EXCERPT_WIDTH = 160
 class Error(Exception):
     """The base of Kiln's errors. The client stays usable after any of them."""
 
+    # What the daemon's log calls the request, if the daemon refused it.
+    request_id: str | None = None
+
     def __str__(self) -> str:
         return str(self.args[0]) if self.args else ""
 
 
 class InvalidArgumentError(Error, ValueError):
-    """A bad address, target, option, constant, stage, pass or handle."""
+    """A bad address, credential, target, option, constant, stage, pass or handle."""
 
 
 class NotFoundError(Error, KeyError):
@@ -27,9 +30,28 @@ class NotFoundError(Error, KeyError):
 class LimitError(Error):
     """The request passed one of the daemon's limits, which the message names."""
 
+    # Seconds after which the same request may pass. None if waiting will not help.
+    retry_after: float | None = None
+
+
+class AccessError(Error):
+    """The daemon does not let this client make the call."""
+
+
+class AuthenticationError(AccessError):
+    """The daemon wants a token, and was given none that it knows."""
+
+
+class PermissionDeniedError(AccessError):
+    """The token lacks the right that the call needs."""
+
+
+class CacheMissError(Error):
+    """A kernel is not in the cache of a daemon that runs with --cache-only."""
+
 
 class UnavailableError(Error):
-    """The daemon cannot be started or reached."""
+    """No daemon can be started or reached."""
 
 
 class InternalError(Error):

@@ -25,7 +25,11 @@ class Provenance:
     connection: Connection
     handle: str
     # Makes the daemon know the handle again. None if the client has no source for it.
-    resubmit: Callable[[], object] | None
+    request: pb.CompileRequest | None
+
+
+def origin_name(origin: pb.Origin) -> str:
+    return pb.Origin.Name(origin).removeprefix("ORIGIN_").lower()
 
 
 class Kernel:
@@ -47,8 +51,8 @@ class Kernel:
 
     @property
     def origin(self) -> str:
-        """Where the daemon found it: "compiled", "joined", "memory" or "disk"."""
-        return pb.Origin.Name(self._compiled.origin).removeprefix("ORIGIN_").lower()
+        """Where the daemon found it: "compiled", "joined", "memory", "disk" or "cluster"."""
+        return origin_name(self._compiled.origin)
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -123,14 +127,14 @@ class Kernel:
 
     def _load(self, session: Session, run: Callable[[Resource, bytes], None]) -> Resource:
         """Has `run` send a Load ahead of its own commands, which saves them a round trip."""
-        kernel = Resource(session)
+        kernel = Resource(session, tensor=False)
         load = _commands.load(kernel.id, self._provenance.handle, self._compiled)
         try:
             run(kernel, load)
         except LaunchError as error:
-            if error.kind != LaunchErrorKind.NOT_FOUND or not self._provenance.resubmit:
+            if error.kind != LaunchErrorKind.NOT_FOUND or not self._provenance.request:
                 raise
-            self._provenance.resubmit()
+            session.resubmit(self._provenance.request)
             run(kernel, load)
         self._loaded = kernel
         return kernel

@@ -9,16 +9,16 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from kiln import _constants, builder
 from kiln._constants import Constants
 from kiln._errors import CompileError, Diagnostic, InvalidArgumentError
 from kiln.v1 import kernel_pb2
 
-type Check = Literal["data", "all", "none"]
-type Dialect = Literal["classic", "current", "fork"]
-type Target = str | Mapping[str, object]
+Check: TypeAlias = Literal["data", "all", "none"]
+Dialect: TypeAlias = Literal["classic", "current", "fork"]
+Target: TypeAlias = str | Mapping[str, object]
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _DIALECTS = {

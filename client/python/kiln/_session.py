@@ -5,6 +5,7 @@ import threading
 
 from kiln._channel import Channel
 from kiln._stream import Batch, Stream
+from kiln.v1 import service_pb2 as pb
 
 # `enqueue` waits after this many, which bounds what either side has to hold.
 _MAX_ENQUEUED = 1024
@@ -14,6 +15,7 @@ class Session:
     """Thread-safe; calls take turns, as they would in the executor."""
 
     def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._stream = Stream(channel)
         self._ids = itertools.count(1)
         self._lock = threading.Lock()
@@ -22,8 +24,14 @@ class Session:
 
     @property
     def spent(self) -> bool:
-        """Whether it has ended, and has nothing left to report."""
-        return self._stream.ended and not self._enqueued and not self._failed
+        """Whether it has ended or soon will, and a new session could take its place unnoticed."""
+        if self._enqueued or self._failed:
+            return False
+        if self._stream.draining and not self._stream.ended:
+            return not self._lock.locked() and not any(
+                isinstance(owner, Resource) and owner.tensor for owner in self._stream.owners()
+            )
+        return self._stream.ended
 
     def new_id(self) -> int:
         return next(self._ids)
@@ -66,6 +74,10 @@ class Session:
             self._settle()
             self._raise_deferred()
 
+    def resubmit(self, request: pb.CompileRequest) -> None:
+        """Makes a handle known to this session's replica, whichever serves other calls."""
+        self._channel.call_beside_session("Compile", request)
+
     def hang_up(self) -> None:
         """Safe in a finalizer."""
         self._stream.hang_up()
@@ -88,7 +100,8 @@ class Session:
 class Resource:
     """A tensor or a loaded kernel, which its session holds until this is dropped."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, tensor: bool) -> None:
         self.session = session
+        self.tensor = tensor
         self.id = session.new_id()
         session._stream.free_with(self, self.id)

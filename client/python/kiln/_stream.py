@@ -13,16 +13,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from queue import Empty, SimpleQueue
+from typing import TypeAlias
 
 from kiln import _commands
 from kiln._channel import Channel
 from kiln._errors import Error, LaunchError, LaunchErrorKind, UnavailableError
+from kiln._progress import Step
 from kiln.v1 import service_pb2 as pb
 
-type Scalar = bool | int | float
+Scalar: TypeAlias = bool | int | float
 
 _CANCEL_SECONDS = 5.0
 _CANCEL_INTERVAL = 0.05
+_MIB = 1 << 20
 
 
 @dataclass
@@ -35,13 +38,28 @@ class Batch:
     reads: dict[int, memoryview] = field(default_factory=dict)
     # Tensors to free after that, even on failure.
     temporaries: list[int] = field(default_factory=list)
+    # Of the tensors that `commands` write.
+    upload_bytes: int = 0
 
     abandoned: bool = False
+    sent_bytes: int = 0
+    received_bytes: int = 0
     seconds: list[float] = field(default_factory=list)
     returned: Scalar | None = None
     error: LaunchError | None = None
     # Not an Event, whose lock an interrupt can leave held.
     done: SimpleQueue[None] = field(default_factory=SimpleQueue)
+
+    def progress(self) -> Step | None:
+        """None while its kernel runs, and for small tensors."""
+        doing, done, total = "sending", self.sent_bytes, self.upload_bytes
+        if self.received_bytes:
+            doing, done, total = (
+                "receiving",
+                self.received_bytes,
+                sum(map(len, self.reads.values())),
+            )
+        return Step(doing, done // _MIB, total // _MIB, "MiB") if done + _MIB <= total else None
 
     def raise_error(self) -> None:
         try:
@@ -68,6 +86,8 @@ class Stream:
         self._lock = threading.Lock()  # Orders new batches against the end.
         self._end_reason: str | None = None
         self._name = ""
+        # Whether the daemon is about to exit.
+        self.draining = False
         greeting: SimpleQueue[Exception | None] = SimpleQueue()
         threading.Thread(target=self._receive, args=[greeting], name="kiln", daemon=True).start()
         try:
@@ -91,6 +111,10 @@ class Stream:
         # The callback runs no Python code, in which a Ctrl-C would be swallowed.
         self._owned[weakref.ref(owner, self._outbox.put)] = resource
 
+    def owners(self) -> list[object]:
+        """Those given to `free_with`, with None for any that has just been dropped."""
+        return [owner() for owner in self._owned.copy()]
+
     def hang_up(self) -> None:
         """Ends the stream after what has been queued. Safe in a finalizer."""
         self._outbox.put(None)
@@ -106,7 +130,11 @@ class Stream:
                     self._unanswered.append(batch)
                 finally:  # An interrupt must not part the two.
                     self._outbox.put(batch)
-            batch.done.get()
+            if bar := self._channel.options.progress:
+                with bar.watching(batch.progress):
+                    batch.done.get()
+            else:
+                batch.done.get()
         except BaseException:
             self._cancel(batch)
             raise
@@ -118,7 +146,7 @@ class Stream:
             # Repeated, since each call covers only the requests that have left by then.
             while self._unanswered and time.monotonic() < deadline:
                 request = pb.CancelRequest(session=self._name, requests=self._requests_sent)
-                self._channel.call("Cancel", request, pb.CancelResponse, _CANCEL_SECONDS)
+                self._channel.call_beside_session("Cancel", request, _CANCEL_SECONDS)
                 with contextlib.suppress(Empty):
                     batch.done.get(timeout=_CANCEL_INTERVAL)
         except Error:
@@ -152,6 +180,7 @@ class Stream:
     def _receive(self, greeting: SimpleQueue[Exception | None]) -> None:
         try:
             for response in self._channel.session(self._requests()):
+                self.draining |= response.draining
                 if response.session:
                     self._name = response.session
                     greeting.put(None)
@@ -168,6 +197,7 @@ class Stream:
         if reply.HasField("chunk"):
             data, offset = reply.chunk.data, reply.chunk.offset
             batch.reads[reply.chunk.tensor][offset : offset + len(data)] = data
+            batch.received_bytes += len(data)
         elif reply.HasField("timings"):
             batch.seconds += (nanoseconds / 1e9 for nanoseconds in reply.timings.nanoseconds)
         elif reply.HasField("result"):
@@ -196,6 +226,7 @@ def _encode(batch: Batch) -> Iterator[bytes]:
         if batch.abandoned:
             break
         yield command
+        batch.sent_bytes += len(command)
     if batch.temporaries:
         yield _commands.free(batch.temporaries)
     yield _commands.WAIT

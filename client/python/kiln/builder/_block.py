@@ -1,7 +1,7 @@
 """A block's header."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import TypeAlias, Unpack
 
 from kiln.builder import _nodes as nodes
 from kiln.builder import _values as values
@@ -9,8 +9,8 @@ from kiln.builder._suites import Scope, Suites
 from kiln.builder._table import Node, text
 from kiln.builder._values import Attributes, Buffer, Expr, Layout, Region, TypeLike, Value
 
-type Domain = Value | tuple[Value, Value]
-type Place = Region | Buffer | Expr
+Domain: TypeAlias = "Value | tuple[Value, Value]"
+Place: TypeAlias = Region | Buffer | Expr
 
 _SPATIAL, _REDUCE, _SCAN, _OPAQUE = range(4)
 

@@ -1,10 +1,13 @@
 """The statements of a function that is being built, suite by suite."""
 
 from collections.abc import Callable
+from typing import Generic, TypeVar
 
 from kiln._errors import Error
 from kiln.builder import _nodes as nodes
 from kiln.builder._table import Node, current_site
+
+Bound = TypeVar("Bound", covariant=True)
 
 
 class BuildError(Error):
@@ -35,7 +38,7 @@ class Suites:
         return nodes.Seq(statements=[step for step in self.open.pop() if not step.is_cited])
 
 
-class Scope[Bound]:
+class Scope(Generic[Bound]):
     """A statement with a suite, which `with` opens. An exception discards the statement."""
 
     def __init__(self, suites: Suites, bound: Bound, close: Callable[[Node], Node | None]) -> None:
