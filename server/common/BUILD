@@ -32,3 +32,13 @@ cc_library(
         "@deps//:crypto",
     ],
 )
+
+cc_library(
+    name = "confinement",
+    srcs = ["confinement.cc"],
+    hdrs = ["confinement.h"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:seccomp",
+    ],
+)

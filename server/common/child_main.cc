@@ -2,26 +2,61 @@
 
 #include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <cstdint>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
+#include <string>
 #include <thread>
+#include <vector>
 
 namespace kiln::server {
 namespace {
 
-// Address space, not memory. The guard is wide because generated code has large frames.
-constexpr size_t kStackBytes = size_t{128} << 20;
+// Wide, because generated code has large frames.
 constexpr size_t kGuardBytes = size_t{16} << 20;
+
+// A quarter of a CPU that one other process is busy on.
+constexpr int kExtraNiceness = 5;
+// Since Linux 6.12, a thread that wakes preempts one that has asked for longer turns. Niceness
+// alone would leave it waiting for the end of the turn.
+constexpr uint64_t kTurnNanoseconds = 10'000'000;
+
+// The argument of sched_setattr, which the C library lacks.
+struct SchedulingAttributes {
+  uint32_t size;
+  int32_t policy;
+  uint64_t flags;
+  int32_t nice;
+  uint32_t priority;
+  uint64_t runtime;
+  uint64_t deadline;
+  uint64_t period;
+};
+
+// Whatever started the daemon, and any library in it, may have left descriptors open across exec.
+void CloseStrayDescriptors() {
+  std::vector<int> open;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    open.push_back(std::stoi(entry.path().filename()));
+  }
+  for (const int fd : open) {
+    if (fd != STDIN_FILENO && fd != STDERR_FILENO) close(fd);
+  }
+}
 
 void DeepenStacks() {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, kStackBytes);
+  pthread_attr_setstacksize(&attributes, kChildStackBytes);
   pthread_attr_setguardsize(&attributes, kGuardBytes);
   pthread_setattr_default_np(&attributes);
   pthread_attr_destroy(&attributes);
@@ -38,6 +73,7 @@ int ChildMain(const char* name, absl::FunctionRef<void(Channel& daemon)> serve) 
   prctl(PR_SET_NAME, name);
   // If the daemon has died already, the socket says so.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  CloseStrayDescriptors();
   // Dumping gigabytes of tensors would hold up the report of a crash.
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
@@ -51,6 +87,14 @@ int ChildMain(const char* name, absl::FunctionRef<void(Channel& daemon)> serve) 
   Channel daemon{Descriptor(STDIN_FILENO)};
   std::thread([&] { serve(daemon); }).join();
   return 0;
+}
+
+void GiveWayToTheDaemon() {
+  const SchedulingAttributes attributes{.size = sizeof attributes,
+                                        .policy = sched_getscheduler(0),
+                                        .nice = nice(kExtraNiceness),
+                                        .runtime = kTurnNanoseconds};
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 }  // namespace kiln::server

@@ -52,5 +52,6 @@ cc_library(
         "//core/runtime:signature",
         "//proto:internal",
         "//server/common",
+        "//server/common:confinement",
     ],
 )

@@ -43,3 +43,15 @@ cc_test(
         "@deps//:gtest",
     ],
 )
+
+cc_test(
+    name = "confinement_test",
+    size = "small",
+    srcs = ["confinement_test.cc"],
+    deps = [
+        ":temporary_directory",
+        "//server/common",
+        "//server/common:confinement",
+        "@deps//:gtest",
+    ],
+)
