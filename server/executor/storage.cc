@@ -1,5 +1,6 @@
 #include "server/executor/storage.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -12,6 +13,10 @@ namespace {
 constexpr size_t kHugePage = size_t{2} << 20;
 // From here up, storage is whole huge pages: a few faults and TLB entries instead of hundreds.
 constexpr size_t kMappedBytes = kHugePage / 2;
+// What smaller storage costs beyond its bytes: the heap's header, and a tensor's layout and slot.
+constexpr size_t kBookkeepingBytes = 1024;
+// The heap keeps what is freed in it, until that is this part of the limit.
+constexpr uint64_t kFreedShare = 8;
 
 constexpr size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
@@ -37,12 +42,12 @@ std::byte* AllocateSmall(size_t bytes) {
 
 Storage SessionMemory::Allocate(uint64_t bytes) {
   if (bytes > limit_) return nullptr;
-  const size_t footprint =
-      RoundUp(std::max<size_t>(bytes, 1), bytes >= kMappedBytes ? kHugePage : kAlignment);
+  const bool mapped = bytes >= kMappedBytes;
+  const size_t size =
+      mapped ? RoundUp(bytes, kHugePage) : RoundUp(std::max<size_t>(bytes, 1), kAlignment);
+  const size_t footprint = mapped ? size : size + kBookkeepingBytes;
   std::byte* storage = nullptr;
-  if ((used_ += footprint) <= limit_) {
-    storage = footprint >= kHugePage ? MapHugePages(footprint) : AllocateSmall(footprint);
-  }
+  if ((used_ += footprint) <= limit_) storage = mapped ? MapHugePages(size) : AllocateSmall(size);
   if (storage == nullptr) used_ -= footprint;
   return {storage, {this, footprint}};
 }
@@ -52,6 +57,10 @@ void SessionMemory::Deleter::operator()(std::byte* storage) const {
     munmap(storage, footprint);
   } else {
     std::free(storage);
+    if ((owner->freed_ += footprint) > owner->limit_ / kFreedShare) {
+      owner->freed_ = 0;
+      malloc_trim(0);
+    }
   }
   owner->used_ -= footprint;
 }

@@ -32,6 +32,7 @@ class SessionMemory {
  private:
   const uint64_t limit_;
   std::atomic<uint64_t> used_ = 0;
+  std::atomic<uint64_t> freed_ = 0;  // In the heap, since it last gave pages back.
 };
 
 using Storage = SessionMemory::Storage;
