@@ -4,7 +4,7 @@ The executor checks dtypes and shapes. Only what it cannot see is checked here.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from kiln._stream import Batch
 from kiln._tensor import Tensor
 from kiln.v1 import service_pb2 as pb
 
-Argument: TypeAlias = "Array | Tensor | int | float | np.generic[Any]"
+Argument: TypeAlias = Array | Tensor | int | float | np.generic
 
 
 class _HostTensor:

@@ -9,7 +9,7 @@ from kiln.builder._suites import Scope, Suites
 from kiln.builder._table import Node, text
 from kiln.builder._values import Attributes, Buffer, Expr, Layout, Region, TypeLike, Value
 
-Domain: TypeAlias = "Value | tuple[Value, Value]"
+Domain: TypeAlias = Value | tuple[Value, Value]
 Place: TypeAlias = Region | Buffer | Expr
 
 _SPATIAL, _REDUCE, _SCAN, _OPAQUE = range(4)

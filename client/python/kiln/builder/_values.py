@@ -3,7 +3,7 @@
 import dataclasses
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NoReturn, TypeAlias, TypedDict, Unpack, overload
+from typing import NoReturn, TypeAlias, TypedDict, Union, Unpack, overload
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from kiln.builder import _nodes as nodes
 from kiln.builder._suites import BuildError, Suites
 from kiln.builder._table import Node
 
-Value: TypeAlias = "Expr | int | float | np.number | np.bool"
-TypeLike: TypeAlias = "Type | str | np.dtype"
-Operand: TypeAlias = "Value | Buffer | Region | TypeLike | Sequence[Operand] | Attributes"
-Attributes: TypeAlias = "Mapping[str, Operand]"
-Indices: TypeAlias = "Value | tuple[Value, ...]"
+Value: TypeAlias = Union["Expr", int, float, np.number, np.bool]
+TypeLike: TypeAlias = Union["Type", str, np.dtype]
+Operand: TypeAlias = Union[Value, "Buffer", "Region", TypeLike, Sequence["Operand"], "Attributes"]
+Attributes: TypeAlias = Mapping[str, Operand]
+Indices: TypeAlias = Value | tuple[Value, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Type:
         return self(Expr(nodes.Constant(bits=self._highest_bits, dtype=self._scalar)))
 
 
-_Binary: TypeAlias = "Callable[[Expr, Value], Expr]"
+_Binary: TypeAlias = Callable[["Expr", Value], "Expr"]
 
 
 def _infix(symbol: str) -> _Binary:
