@@ -104,7 +104,7 @@ def _tls_advice(details: str, replica: Replica, credentials: Credentials) -> str
     if re.search("Hostname Verification|not in peer certificate", details):
         return "its certificate is for another name"
     if re.search("WRONG_VERSION_NUMBER|wrong version number", details):
-        return "it does not speak TLS; give no CA or certificate, and beyond loopback set KILN_INSECURE"
+        return "it does not speak TLS; give no CA, and beyond loopback set KILN_INSECURE"
     if not re.search("closed|reset|Broken pipe|End of TCP stream|alert", details, re.IGNORECASE):
         return ""
     if not _uses_tls(replica, credentials):

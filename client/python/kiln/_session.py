@@ -28,7 +28,7 @@ class Session:
         if self._enqueued or self._failed:
             return False
         if self._stream.draining and not self._stream.ended:
-            return not self._lock.locked() and not any(
+            return not any(
                 isinstance(owner, Resource) and owner.tensor for owner in self._stream.owners()
             )
         return self._stream.ended
@@ -87,9 +87,12 @@ class Session:
             self._settle_with(Batch())
 
     def _settle_with(self, batch: Batch) -> None:
-        self._enqueued = 0
-        self._stream.run(batch)
-        self._failed = batch if batch.error else None
+        self._enqueued += 1  # So that it is not spent meanwhile.
+        try:
+            self._stream.run(batch)
+            self._failed = batch if batch.error else None
+        finally:
+            self._enqueued = 0
 
     def _raise_deferred(self) -> None:
         failed, self._failed = self._failed, None

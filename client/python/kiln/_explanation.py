@@ -1,0 +1,61 @@
+"""What `Client.explain` finds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from kiln._difference import Difference
+from kiln._module import origin_name
+from kiln.v1 import cache_pb2
+
+
+class Mismatch(NamedTuple):
+    """A setting that enters the key: "target", "opt", "check", "fast_math" or "toolchain"."""
+
+    what: str
+    requested: str
+    cached: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Where a compile would find one kernel, or why it would not."""
+
+    kernel: str
+    key: str
+    # "memory", "disk" or "cluster". None for a miss, which the other fields explain.
+    origin: str | None
+    # The cached kernel that is most like it, if any is; cache.proto describes the fields.
+    nearest: cache_pb2.KernelFacts | None
+    # How much of their IR they share, as an estimate from 0 to 1.
+    likeness: float
+    mismatches: tuple[Mismatch, ...]
+    # The first node that differs: `a` is the source's, and `b` the nearest kernel's.
+    difference: Difference | None
+
+    @classmethod
+    def from_message(cls, message: cache_pb2.Explanation, file: str) -> Self:
+        return cls(
+            message.kernel,
+            message.key,
+            origin_name(message.origin) if message.origin else None,
+            message.nearest if message.HasField("nearest") else None,
+            message.likeness,
+            tuple(Mismatch(m.what, m.requested, m.cached) for m in message.mismatches),
+            Difference.from_message(message.difference, file, "cached")
+            if message.HasField("difference")
+            else None,
+        )
+
+    def __str__(self) -> str:
+        if self.origin:
+            return f"{self.kernel}: hit in the {self.origin} cache"
+        if not self.nearest:
+            return f"{self.kernel}: miss; no cached kernel is like it"
+        nearest = f"{self.nearest.name} ({self.nearest.key[:12]})"
+        lines = [f"{self.kernel}: miss; the nearest cached kernel is {nearest}"]
+        lines += (
+            f"{m.what} differs: {m.requested} here, {m.cached} cached" for m in self.mismatches
+        )
+        if found := self.difference:
+            lines += (f"the code differs at {found.path}", f"  {found.a}", f"  {found.b}")
+        return "\n  ".join(lines)
