@@ -2,15 +2,12 @@
 
 #include <malloc.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -23,24 +20,6 @@ namespace {
 
 // Wide, because generated code has large frames.
 constexpr size_t kGuardBytes = size_t{16} << 20;
-
-// A quarter of a CPU that one other process is busy on.
-constexpr int kExtraNiceness = 5;
-// Since Linux 6.12, a thread that wakes preempts one that has asked for longer turns. Niceness
-// alone would leave it waiting for the end of the turn.
-constexpr uint64_t kTurnNanoseconds = 10'000'000;
-
-// The argument of sched_setattr, which the C library lacks.
-struct SchedulingAttributes {
-  uint32_t size;
-  int32_t policy;
-  uint64_t flags;
-  int32_t nice;
-  uint32_t priority;
-  uint64_t runtime;
-  uint64_t deadline;
-  uint64_t period;
-};
 
 // Whatever started the daemon, and any library in it, may have left descriptors open across exec.
 void CloseStrayDescriptors() {
@@ -87,14 +66,6 @@ int ChildMain(const char* name, absl::FunctionRef<void(Channel& daemon)> serve) 
   Channel daemon{Descriptor(STDIN_FILENO)};
   std::thread([&] { serve(daemon); }).join();
   return 0;
-}
-
-void GiveWayToTheDaemon() {
-  const SchedulingAttributes attributes{.size = sizeof attributes,
-                                        .policy = sched_getscheduler(0),
-                                        .nice = nice(kExtraNiceness),
-                                        .runtime = kTurnNanoseconds};
-  syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 }  // namespace kiln::server

@@ -15,8 +15,4 @@ inline constexpr size_t kChildStackBytes = size_t{128} << 20;
 // stacks, and calls `serve` on one of them.
 int ChildMain(const char* name, absl::FunctionRef<void(Channel& daemon)> serve);
 
-// Has this thread, and those that it starts, give way to the daemon's. It keeps a share of a CPU
-// that others are busy on.
-void GiveWayToTheDaemon();
-
 }  // namespace kiln::server
