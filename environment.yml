@@ -38,6 +38,7 @@ dependencies:
   - cmake=4.4
   - docker-compose=5.5
   - kustomize=5.8
+  - pyyaml=6.0
   # Linters
   - clang-tools=22.1
   - ruff=0.16

@@ -3,7 +3,7 @@
 
 cpp_files=('*.cc' '*.h')
 bazel_files=('*BUILD' '*WORKSPACE' '*.bzl')
-shell_files=('*.sh' dev .ci/run tools/with_daemon)
+shell_files=('*.sh' dev .ci/run tools/with_daemon deploy/make-secrets)
 
 # on PATTERN... -- COMMAND...
 # Runs COMMAND on the matching files, new ones included, that Git does not ignore.

@@ -7,6 +7,8 @@ toolchain=$dev_home/toolchain
 disk_cache=$dev_home/bazel
 # conda-forge's Bazel keeps its helper programs here, and so its output too.
 output_root=$toolchain/share/bazel
+bazel_startup=(--output_user_root="$output_root")
+bazel_options=(--disk_cache="$disk_cache")
 
 say() { printf 'dev: %s\n' "$*" >&2; }
 
@@ -120,9 +122,17 @@ use_toolchain() {
     PYTHONNOUSERSITE=1
 }
 
+# For a checkout that is about to be deleted: Bazel keeps no server, and only the disk cache remains.
+use_temporary_output_base() {
+  output_base=$(mktemp -d "$dev_home/output.XXXXXX")
+  trap 'remove "$output_base"' EXIT
+  bazel_startup+=(--batch --output_base="$output_base")
+  bazel_options+=(--experimental_convenience_symlinks=ignore)
+}
+
 # bazel COMMAND ARGUMENTS...
 # Calls Bazel's own binary, because conda-forge's wrapper splits arguments at spaces.
 bazel() (
   cd "$root" &&
-    exec bazel-real --output_user_root="$output_root" "${1:-help}" --disk_cache="$disk_cache" "${@:2}"
+    exec bazel-real "${bazel_startup[@]}" "${1:-help}" "${bazel_options[@]}" "${@:2}"
 )

@@ -31,6 +31,7 @@ cc_library(
         "//client:__subpackages__",
         "//examples:__subpackages__",
         "//tests:__subpackages__",
+        "//tools/package:__pkg__",
     ],
     deps = [
         "//client/cpp:client",

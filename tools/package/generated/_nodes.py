@@ -1,0 +1,129 @@
+"""A constructor for each kind of node. Generated from core/ir/nodes.def."""
+
+from collections.abc import Sequence
+
+from kiln.builder._table import Node, text
+
+
+def Constant(*, bits: int, dtype: str | Node = "") -> Node:
+    return Node("Constant", (bits, ), dtype)
+
+
+def Var(*, name: str = "", dtype: str | Node = "") -> Node:
+    return Node("Var", (text(name), ), dtype)
+
+
+def Buffer(*, name: str = "", shape: Sequence[Node] = (), strides: Sequence[Node] = (), offset: Node | None = None, scope: str = "", dtype: str | Node = "") -> Node:
+    return Node("Buffer", (text(name), len(shape), *shape, len(strides), *strides, offset, text(scope), ), dtype)
+
+
+def Load(*, buffer: Node, indices: Sequence[Node] = (), dtype: str | Node = "") -> Node:
+    return Node("Load", (buffer, len(indices), *indices, ), dtype)
+
+
+def Call(*, op: str = "", args: Sequence[Node] = (), dtype: str | Node = "") -> Node:
+    return Node("Call", (text(op), len(args), *args, ), dtype)
+
+
+def Address(*, buffer: Node, indices: Sequence[Node] = (), dtype: str | Node = "") -> Node:
+    return Node("Address", (buffer, len(indices), *indices, ), dtype)
+
+
+def Storage(*, buffer: Node, dtype: str | Node = "") -> Node:
+    return Node("Storage", (buffer, ), dtype)
+
+
+def Invoke(*, callee: Node, args: Sequence[Node] = (), dtype: str | Node = "") -> Node:
+    return Node("Invoke", (callee, len(args), *args, ), dtype)
+
+
+def String(*, value: str = "", dtype: str | Node = "") -> Node:
+    return Node("String", (text(value), ), dtype)
+
+
+def Tuple(*, items: Sequence[Node] = (), dtype: str | Node = "") -> Node:
+    return Node("Tuple", (len(items), *items, ), dtype)
+
+
+def Annotation(*, key: str = "", value: Node, dtype: str | Node = "") -> Node:
+    return Node("Annotation", (text(key), value, ), dtype)
+
+
+def Range(*, begin: Node, extent: Node, dtype: str | Node = "") -> Node:
+    return Node("Range", (begin, extent, ), dtype)
+
+
+def Region(*, buffer: Node, ranges: Sequence[Node] = (), dtype: str | Node = "") -> Node:
+    return Node("Region", (buffer, len(ranges), *ranges, ), dtype)
+
+
+def BlockAxis(*, axis_kind: int, domain: Node, value: Node, var: Node, dtype: str | Node = "") -> Node:
+    return Node("BlockAxis", (axis_kind, domain, value, var, ), dtype)
+
+
+def Seq(*, statements: Sequence[Node] = (), dtype: str | Node = "") -> Node:
+    return Node("Seq", (len(statements), *statements, ), dtype)
+
+
+def Assign(*, buffer: Node, indices: Sequence[Node] = (), value: Node, mask: Node | None = None, dtype: str | Node = "") -> Node:
+    return Node("Assign", (buffer, len(indices), *indices, value, mask, ), dtype)
+
+
+def Let(*, value: Node, var: Node, dtype: str | Node = "") -> Node:
+    return Node("Let", (value, var, ), dtype)
+
+
+def Allocate(*, buffer: Node, dtype: str | Node = "") -> Node:
+    return Node("Allocate", (buffer, ), dtype)
+
+
+def View(*, pointer: Node, buffer: Node, dtype: str | Node = "") -> Node:
+    return Node("View", (pointer, buffer, ), dtype)
+
+
+def Match(*, source: Node, symbols: Sequence[Node] = (), buffer: Node, dtype: str | Node = "") -> Node:
+    return Node("Match", (source, len(symbols), *symbols, buffer, ), dtype)
+
+
+def For(*, loop_kind: int, begin: Node, extent: Node, step: Node | None = None, thread: str = "", annotations: Sequence[Node] = (), var: Node, body: Node, dtype: str | Node = "") -> Node:
+    return Node("For", (loop_kind, begin, extent, step, text(thread), len(annotations), *annotations, var, body, ), dtype)
+
+
+def While(*, condition: Node, body: Node, dtype: str | Node = "") -> Node:
+    return Node("While", (condition, body, ), dtype)
+
+
+def If(*, condition: Node, then_body: Node, else_body: Node | None = None, dtype: str | Node = "") -> Node:
+    return Node("If", (condition, then_body, else_body, ), dtype)
+
+
+def Jump(*, jump_kind: int, dtype: str | Node = "") -> Node:
+    return Node("Jump", (jump_kind, ), dtype)
+
+
+def Return(*, value: Node | None = None, dtype: str | Node = "") -> Node:
+    return Node("Return", (value, ), dtype)
+
+
+def Block(*, name: str = "", predicate: Node | None = None, axes: Sequence[Node] = (), allocations: Sequence[Node] = (), matches: Sequence[Node] = (), reads: Sequence[Node] = (), writes: Sequence[Node] = (), infer_reads: int, infer_writes: int, annotations: Sequence[Node] = (), init: Node | None = None, body: Node, dtype: str | Node = "") -> Node:
+    return Node("Block", (text(name), predicate, len(axes), *axes, len(allocations), *allocations, len(matches), *matches, len(reads), *reads, len(writes), *writes, infer_reads, infer_writes, len(annotations), *annotations, init, body, ), dtype)
+
+
+def Annotated(*, annotations: Sequence[Node] = (), body: Node, dtype: str | Node = "") -> Node:
+    return Node("Annotated", (len(annotations), *annotations, body, ), dtype)
+
+
+def Assert(*, condition: Node, message: str = "", dtype: str | Node = "") -> Node:
+    return Node("Assert", (condition, text(message), ), dtype)
+
+
+def Evaluate(*, value: Node, dtype: str | Node = "") -> Node:
+    return Node("Evaluate", (value, ), dtype)
+
+
+def Function(*, name: str = "", is_private: int, symbols: Sequence[Node] = (), parameters: Sequence[Node] = (), annotations: Sequence[Node] = (), body: Node, dtype: str | Node = "") -> Node:
+    return Node("Function", (text(name), is_private, len(symbols), *symbols, len(parameters), *parameters, len(annotations), *annotations, body, ), dtype)
+
+
+def Module(*, functions: Sequence[Node] = (), dtype: str | Node = "") -> Node:
+    return Node("Module", (len(functions), *functions, ), dtype)
