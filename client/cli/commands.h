@@ -1,22 +1,40 @@
 // What each subcommand of `kiln` does.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cli/json.h"
+#include "client/cpp/connect_options.h"
 #include "client/cpp/inspection.h"
 #include "client/cpp/source.h"
 
 namespace kiln::client {
 
+// Which of the cache's entries. See Selection in cache.proto.
+struct EntryChoice {
+  std::vector<std::string> ids;
+  std::string kind;
+  double used_within_seconds = 0;
+  double unused_for_seconds = 0;
+  bool stale = false;
+  std::optional<bool> cluster;
+  bool all = false;
+
+  bool narrows() const {
+    return !ids.empty() || !kind.empty() || used_within_seconds != 0 || unused_for_seconds != 0 ||
+           stale;
+  }
+};
+
 // The command line. Each subcommand reads its own part.
 struct Invocation {
-  std::string address;
+  ConnectOptions connection;
   bool json = false;
-  // A file, or a handle.
+  // A file, a handle or an entry's id.
   std::string module;
   // The second file of a diff.
   std::string other_module;
@@ -33,17 +51,23 @@ struct Invocation {
   std::vector<std::string> assignments;
   std::vector<std::string> inputs;
   std::string output;
+  EntryChoice choice;
+  // What to record.
+  std::vector<std::string> command;
+  // To warm for, beside the recorded ones.
+  std::vector<std::string> targets;
   // Zero leaves each of these to its default.
   double timeout_seconds = 0;
   int repeat = 0;
+  uint32_t limit = 0;
 };
 
 // An outcome, for people and for programs.
 struct Report {
   std::string text;
   Json json;
-  // Whether a diff found a difference.
-  bool differs = false;
+  // A command that did its job may still have bad news: a difference, or damage.
+  int exit_code = 0;
 };
 
 absl::StatusOr<Report> CompileCommand(const Invocation& invocation);
@@ -53,6 +77,17 @@ absl::StatusOr<Report> FormatCommand(const Invocation& invocation);
 absl::StatusOr<Report> OpsCommand(const Invocation& invocation);
 absl::StatusOr<Report> RunCommand(const Invocation& invocation);
 absl::StatusOr<Report> BenchCommand(const Invocation& invocation);
+absl::StatusOr<Report> ExplainCommand(const Invocation& invocation);
+absl::StatusOr<Report> CacheListCommand(const Invocation& invocation);
+absl::StatusOr<Report> CacheStatsCommand(const Invocation& invocation);
+absl::StatusOr<Report> CacheShowCommand(const Invocation& invocation);
+absl::StatusOr<Report> CacheEvictCommand(const Invocation& invocation);
+absl::StatusOr<Report> CacheVerifyCommand(const Invocation& invocation);
+absl::StatusOr<Report> CacheExportCommand(const Invocation& invocation);
+absl::StatusOr<Report> CacheImportCommand(const Invocation& invocation);
+absl::StatusOr<Report> RecordCommand(const Invocation& invocation);
+absl::StatusOr<Report> WarmCommand(const Invocation& invocation);
+absl::StatusOr<Report> DoctorCommand(const Invocation& invocation);
 absl::StatusOr<Report> StatusCommand(const Invocation& invocation);
 absl::StatusOr<Report> StopCommand(const Invocation& invocation);
 

@@ -19,6 +19,16 @@ namespace {
 
 using File = std::unique_ptr<FILE, decltype(&std::fclose)>;
 
+template <typename T>
+absl::StatusOr<T> InFile(const std::string& path, absl::StatusOr<T> parsed) {
+  if (parsed.ok()) return parsed;
+  return absl::InvalidArgumentError(absl::StrCat(path, ": ", parsed.status().message()));
+}
+
+bool Flush(FILE* file) { return std::fflush(file) == 0 && std::ferror(file) == 0; }
+
+}  // namespace
+
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
   const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
   if (!file) return absl::ErrnoToStatus(errno, path);
@@ -30,21 +40,6 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   if (std::ferror(file.get()) != 0) return absl::ErrnoToStatus(errno, path);
   return content;
 }
-
-template <typename T>
-absl::StatusOr<T> InFile(const std::string& path, absl::StatusOr<T> parsed) {
-  if (parsed.ok()) return parsed;
-  return absl::InvalidArgumentError(absl::StrCat(path, ": ", parsed.status().message()));
-}
-
-bool WriteParts(FILE* file, const std::vector<std::string_view>& parts) {
-  for (const std::string_view part : parts) {
-    if (!part.empty()) std::fwrite(part.data(), 1, part.size(), file);
-  }
-  return std::fflush(file) == 0 && std::ferror(file) == 0;
-}
-
-}  // namespace
 
 absl::StatusOr<Array> LoadNpy(const std::string& path, std::optional<DType> untyped_as) {
   KILN_ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
@@ -75,13 +70,23 @@ absl::Status SaveArrays(const std::string& path, const NamedArrays& arrays) {
 }
 
 absl::Status SaveFile(const std::string& path, const std::vector<std::string_view>& parts) {
+  return SaveFileWith(path, [&](FILE* file) {
+    for (const std::string_view part : parts) {
+      if (!part.empty()) std::fwrite(part.data(), 1, part.size(), file);
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status SaveFileWith(const std::string& path, absl::FunctionRef<absl::Status(FILE*)> write) {
   struct stat existing{};
   const bool exists = stat(path.c_str(), &existing) == 0;
   // A pipe or a device is written to, not replaced.
   if (exists && !S_ISREG(existing.st_mode)) {
     const File file(std::fopen(path.c_str(), "wbe"), std::fclose);
-    if (file && WriteParts(file.get(), parts)) return absl::OkStatus();
-    return absl::ErrnoToStatus(errno, path);
+    if (!file) return absl::ErrnoToStatus(errno, path);
+    KILN_RETURN_IF_ERROR(write(file.get()));
+    return Flush(file.get()) ? absl::OkStatus() : absl::ErrnoToStatus(errno, path);
   }
 
   std::error_code error;
@@ -91,8 +96,11 @@ absl::Status SaveFile(const std::string& path, const std::vector<std::string_vie
   const File file(std::fopen(draft.c_str(), "wbxe"), std::fclose);
   if (!file) return absl::ErrnoToStatus(errno, path);
   absl::Cleanup remove_draft = [&] { unlink(draft.c_str()); };
-  if ((exists && fchmod(fileno(file.get()), existing.st_mode & ALLPERMS) != 0) ||
-      !WriteParts(file.get(), parts) || fsync(fileno(file.get())) != 0 ||
+  if (exists && fchmod(fileno(file.get()), existing.st_mode & ALLPERMS) != 0) {
+    return absl::ErrnoToStatus(errno, path);
+  }
+  KILN_RETURN_IF_ERROR(write(file.get()));
+  if (!Flush(file.get()) || fsync(fileno(file.get())) != 0 ||
       rename(draft.c_str(), target.c_str()) != 0) {
     return absl::ErrnoToStatus(errno, path);
   }

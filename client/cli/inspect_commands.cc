@@ -3,11 +3,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "base/status_macros.h"
 #include "client/cli/commands.h"
 #include "client/cli/files.h"
 #include "client/cli/module_argument.h"
+#include "client/cli/words.h"
 
 namespace kiln::client {
 namespace {
@@ -37,12 +37,6 @@ Json Describe(const PassReport& pass) {
                        {"seconds", pass.seconds},
                        {"nodes", pass.nodes},
                        {"changed", pass.changed}});
-}
-
-Report Describe(const Source& source, const Difference::Side& side) {
-  return {absl::StrCat(source.name, side.line == 0 ? "" : absl::StrCat(":", side.line), ": ",
-                       absl::StrReplaceAll(side.text, {{"\n", "\n    "}}), "\n"),
-          Json::Object({{"file", source.name}, {"line", side.line}, {"text", side.text}})};
 }
 
 absl::Status CheckFormatOutput(const Invocation& invocation) {
@@ -78,21 +72,22 @@ absl::StatusOr<Report> ShowCommand(const Invocation& invocation) {
 absl::StatusOr<Report> DiffCommand(const Invocation& invocation) {
   KILN_ASSIGN_OR_RETURN(const Source a, LoadSource(invocation.module, invocation));
   KILN_ASSIGN_OR_RETURN(const Source b, LoadSource(invocation.other_module, invocation));
-  KILN_ASSIGN_OR_RETURN(const Client client, Client::Connect({.address = invocation.address}));
+  KILN_ASSIGN_OR_RETURN(const Client client, Client::Connect(invocation.connection));
   KILN_ASSIGN_OR_RETURN(const std::optional<Difference> difference, client.Diff(a, b));
   if (!difference) return Report{"", Json::Object({{"equal", true}})};
-  const Report in_a = Describe(a, difference->a), in_b = Describe(b, difference->b);
+  const Report in_a = DescribeSide(a.name, difference->a);
+  const Report in_b = DescribeSide(b.name, difference->b);
   return Report{
       .text = absl::StrCat("the modules differ at ", difference->path, "\n", in_a.text, in_b.text),
       .json = Json::Object(
           {{"equal", false}, {"path", difference->path}, {"a", in_a.json}, {"b", in_b.json}}),
-      .differs = true};
+      .exit_code = 1};
 }
 
 absl::StatusOr<Report> FormatCommand(const Invocation& invocation) {
   KILN_RETURN_IF_ERROR(CheckFormatOutput(invocation));
   KILN_ASSIGN_OR_RETURN(const Source source, LoadSource(invocation.module, invocation));
-  KILN_ASSIGN_OR_RETURN(const Client client, Client::Connect({.address = invocation.address}));
+  KILN_ASSIGN_OR_RETURN(const Client client, Client::Connect(invocation.connection));
   KILN_ASSIGN_OR_RETURN(const std::string data, client.Format(source, invocation.form));
   if (invocation.output.empty()) {
     return Report{data, Json::Object({{"text", invocation.json ? data : ""}})};

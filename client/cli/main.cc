@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/cli/commands.h"
+#include "client/cli/progress_bar.h"
 #include "client/cpp/errors.h"
 
 namespace kiln::client {
@@ -17,16 +18,20 @@ namespace {
 enum ExitCode : uint8_t {
   kSuccess = 0,
   kFailure = 1,
-  kDifferent = 1,
   kUsage = 2,
   kBadSource = 3,
   kLaunchFailed = 4,
   kNoDaemon = 5,
+  kRefused = 6,
+  kCacheMiss = 7,
 };
 
 constexpr char kFooter[] =
     "Exit codes: 2 a bad command line or file, 3 mistakes in the source, 4 a failed launch, "
-    "5 no daemon, 1 any other failure. For diff, 1 is a difference and 2 any failure.";
+    "5 no daemon, 6 a refused token or a missing right, 7 a miss on a cache-only daemon, "
+    "1 any other failure. For diff, 1 is a difference and 2 any failure.";
+
+constexpr char kVersion[] = "kiln 0.1.0";
 
 constexpr char kSourceForms[] = "TVMScript, TVM's JSON or Kiln's protobuf, gzipped or not";
 
@@ -50,12 +55,26 @@ int Fail(const absl::Status& status, bool json) {
     error.emplace_back("kind", failure->kind);
   } else if (absl::IsUnavailable(status)) {
     code = kNoDaemon;
+  } else if (IsAccessError(status)) {
+    code = kRefused;
+  } else if (IsCacheMiss(status)) {
+    code = kCacheMiss;
   } else if (absl::IsInvalidArgument(status) || absl::IsNotFound(status) ||
              absl::IsPermissionDenied(status) || absl::IsFailedPrecondition(status) ||
              absl::IsUnimplemented(status)) {
     code = kUsage;
   }
-  std::cerr << (code == kBadSource ? "" : "kiln: ") << status.message() << '\n';
+  std::string text = absl::StrCat(code == kBadSource ? "" : "kiln: ", status.message());
+  if (const std::optional<absl::Duration> hint = RetryAfterOf(status)) {
+    error.emplace_back("retry_after", absl::ToDoubleSeconds(*hint));
+    absl::StrAppend(&text, "; try again in ", absl::FormatDuration(*hint));
+  }
+  if (const std::string id = RequestIdOf(status); !id.empty()) {
+    error.emplace_back("request_id", id);
+    // The user's own mistakes need no look at the log.
+    if (code != kUsage) absl::StrAppend(&text, " (request ", id, ")");
+  }
+  std::cerr << text << '\n';
   if (json) std::cout << Json::Object({{"error", Json::Object(error)}}).text() << '\n';
   return code;
 }
@@ -71,14 +90,21 @@ void AddChoice(CLI::App& command, const char* name, Target& target,
       ->check(CLI::IsMember(meanings));
 }
 
+void AddAge(CLI::App& command, const char* name, double& seconds, const char* description) {
+  const std::map<std::string, double> units = {{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
+  command.add_option(name, seconds, description)
+      ->transform(CLI::AsNumberWithUnit(units))
+      ->check(CLI::PositiveNumber)
+      ->option_text("AGE");
+}
+
 class CommandLine {
  public:
   CommandLine() {
     app_.footer(kFooter);
     app_.require_subcommand(0, 1);
-    app_.add_option("--address", invocation_.address,
-                    "HOST:PORT or unix:PATH; else your own daemon")
-        ->envname("KILN_ADDRESS");
+    app_.set_version_flag("--version", kVersion);
+    AddConnectionOptions();
     app_.add_flag("--json", invocation_.json, "Print the outcome as one line of JSON");
 
     AddModuleCommand("compile", "Compile a module, and print its handle", CompileCommand);
@@ -107,11 +133,22 @@ class CommandLine {
 
     AddCommand("ops", "List the operators and types, or describe one", OpsCommand)
         .add_option("NAME", invocation_.operator_name, "An operator, an alias or a type");
+    AddModuleCommand("explain", "Say why each kernel would hit or miss", ExplainCommand);
+    AddCacheCommands();
+    AddLockfileCommands();
+    AddCommand("doctor", "Check the connection, the daemon and all it needs", DoctorCommand);
     AddCommand("status", "Describe the daemon", StatusCommand);
     AddCommand("stop", "Stop the daemon", StopCommand);
   }
 
   int Run(int argc, char** argv) {
+    // CLI11 would take a recorded command's words apart at brackets and commas.
+    char** const end = argv + argc;
+    char** const dashes = std::find(argv, end, std::string_view("--"));
+    if (dashes != end && std::find(argv, dashes, std::string_view("record")) != dashes) {
+      invocation_.command.assign(dashes + 1, end);
+      argc = static_cast<int>(dashes - argv);
+    }
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& help) {
@@ -130,7 +167,7 @@ class CommandLine {
     const int failure = Print(report);
     // As in diff(1), where 1 is taken.
     if (failure != kSuccess) return command_ == DiffCommand ? kUsage : failure;
-    return report->differs ? kDifferent : kSuccess;
+    return report->exit_code;
   }
 
  private:
@@ -142,8 +179,27 @@ class CommandLine {
     return std::cout ? kSuccess : Fail(absl::DataLossError("cannot write the output"), false);
   }
 
+  void AddConnectionOptions() {
+    ConnectOptions& options = invocation_.connection;
+    options.progress = TerminalProgress();
+    app_.add_option("--address", options.address,
+                    "HOST:PORT or unix:PATH, or several with commas; else your own daemon")
+        ->envname("KILN_ADDRESS");
+    app_.add_option("--token", options.token, "Others can read a command line: prefer KILN_TOKEN");
+    app_.add_option("--server-ca", options.server_ca, "The CA to trust, as PEM (KILN_SERVER_CA)");
+    app_.add_option("--client-cert", options.client_cert, "For mutual TLS (KILN_CLIENT_CERT)");
+    app_.add_option("--client-key", options.client_key, "Its key (KILN_CLIENT_KEY)");
+    app_.add_flag("--insecure", options.insecure,
+                  "Allow plain text beyond loopback (KILN_INSECURE)");
+  }
+
   CLI::App& AddCommand(const char* name, const char* description, Command command) {
-    CLI::App& subcommand = *app_.add_subcommand(name, description);
+    return AddCommand(app_, name, description, command);
+  }
+
+  CLI::App& AddCommand(CLI::App& parent, const char* name, const char* description,
+                       Command command) {
+    CLI::App& subcommand = *parent.add_subcommand(name, description);
     subcommand.callback([this, command] { command_ = command; });
     // So that --address and --json may follow it.
     subcommand.fallthrough();
@@ -202,6 +258,54 @@ class CommandLine {
     subcommand.add_option("--timeout", invocation_.timeout_seconds, "In seconds")
         ->check(CLI::PositiveNumber);
     return subcommand;
+  }
+
+  CLI::App& AddEntryChoice(CLI::App& command) {
+    EntryChoice& choice = invocation_.choice;
+    command.add_option("ID", choice.ids, "Keys, handles or digests, or their first digits");
+    command.add_option("--kind", choice.kind, "Only entries of this kind")
+        ->check(CLI::IsMember({"kernel", "module", "function", "source"}));
+    AddAge(command, "--used-within", choice.used_within_seconds, "Such as 90s, 30m, 24h or 7d");
+    AddAge(command, "--unused-for", choice.unused_for_seconds, "Likewise");
+    command.add_flag("--stale", choice.stale, "Only kernels that another toolchain compiled");
+    command.add_flag("--cluster,!--no-cluster", choice.cluster,
+                     "Take in the cluster's entries; by default, only when evicting by id");
+    return command;
+  }
+
+  void AddCacheCommands() {
+    CLI::App& cache = *app_.add_subcommand("cache", "Look into the cache, and move its entries");
+    cache.require_subcommand(1)->fallthrough();
+    AddEntryChoice(AddCommand(cache, "ls", "List entries, the last used first", CacheListCommand))
+        .add_option("--limit", invocation_.limit, "At most this many");
+    AddCommand(cache, "stats", "Count each tier's entries, hits and misses", CacheStatsCommand);
+    AddCommand(cache, "show", "Describe one entry, with its script", CacheShowCommand)
+        .add_option("ID", invocation_.module, "Or its first digits")
+        ->required();
+    AddEntryChoice(AddCommand(cache, "evict", "Remove entries", CacheEvictCommand))
+        .add_flag("--all", invocation_.choice.all, "Every entry");
+    AddEntryChoice(AddCommand(cache, "verify", "Find and remove damage", CacheVerifyCommand));
+    CLI::App& pack = AddCommand(cache, "export", "Write entries to a bundle", CacheExportCommand);
+    pack.add_option("BUNDLE,-o,--output", invocation_.output, "The file to write")->required();
+    AddEntryChoice(pack);
+    AddCommand(cache, "import", "Store the entries of a bundle that you trust", CacheImportCommand)
+        .add_option("BUNDLE", invocation_.module, "From `cache export` or `warm`")
+        ->required();
+  }
+
+  void AddLockfileCommands() {
+    CLI::App& record =
+        AddCommand("record", "Add the modules that a command uses to a lockfile", RecordCommand);
+    record.usage("kiln record LOCKFILE -- COMMAND...\nkiln record LOCKFILE --used-within AGE");
+    record.add_option("LOCKFILE", invocation_.module, "Such as kiln.lock")->required();
+    AddAge(record, "--used-within", invocation_.choice.used_within_seconds,
+           "Take the modules that the daemon served in this time, such as 24h");
+
+    CLI::App& warm = AddCommand("warm", "Compile a lockfile's modules", WarmCommand);
+    warm.add_option("LOCKFILE", invocation_.module, "From `record`")->required();
+    warm.add_option("--target", invocation_.targets, "One more, beside each module's own")
+        ->allow_extra_args(false);
+    warm.add_option("-o,--output", invocation_.output, "Export them to this bundle");
   }
 
   CLI::App app_{"Compiles and runs tensor kernels through a Kiln daemon.", "kiln"};

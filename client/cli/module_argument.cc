@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
 
@@ -36,6 +37,14 @@ absl::StatusOr<Source> LoadSource(const std::string& path, const Invocation& inv
   return source;
 }
 
+absl::StatusOr<Client> ConnectToOne(ConnectOptions options) {
+  if (absl::StrContains(options.address, ',')) {
+    return absl::InvalidArgumentError("this command acts on one daemon; name it with --address");
+  }
+  options.fail_over = false;
+  return Client::Connect(options);
+}
+
 absl::StatusOr<ModuleArgument> ModuleArgument::Resolve(const Invocation& invocation) {
   std::optional<Source> source;
   if (!IsHandle(invocation.module)) {
@@ -45,7 +54,7 @@ absl::StatusOr<ModuleArgument> ModuleArgument::Resolve(const Invocation& invocat
     return absl::InvalidArgumentError(
         "a handle brings its own target, options, constants and dialect");
   }
-  KILN_ASSIGN_OR_RETURN(Client client, Client::Connect({.address = invocation.address}));
+  KILN_ASSIGN_OR_RETURN(Client client, Client::Connect(invocation.connection));
   return ModuleArgument{std::move(client), std::move(source)};
 }
 

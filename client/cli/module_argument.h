@@ -1,4 +1,4 @@
-// The FILE|HANDLE of a command line.
+// The FILE|HANDLE and the daemon of a command line.
 #pragma once
 
 #include <optional>
@@ -12,6 +12,9 @@ namespace kiln::client {
 
 // Reads a file, and gives it the command line's constants and dialect.
 absl::StatusOr<Source> LoadSource(const std::string& path, const Invocation& invocation);
+
+// For a command that changes one daemon, which chance must not choose from a list.
+absl::StatusOr<Client> ConnectToOne(ConnectOptions options);
 
 struct ModuleArgument {
   // Reads the file, and only then connects.

@@ -80,7 +80,7 @@ absl::Status NoSuchName(const v1::OperatorTable& table, std::string_view name) {
 }  // namespace
 
 absl::StatusOr<Report> OpsCommand(const Invocation& invocation) {
-  KILN_ASSIGN_OR_RETURN(const Client client, Client::Connect({.address = invocation.address}));
+  KILN_ASSIGN_OR_RETURN(const Client client, Client::Connect(invocation.connection));
   KILN_ASSIGN_OR_RETURN(const v1::OperatorTable table, client.Operators());
   if (invocation.operator_name.empty()) return WithJson(Overview(table), table);
   const std::string_view name = absl::StripPrefix(invocation.operator_name, "T.");

@@ -1,155 +1,295 @@
 #include "client/cpp/channel.h"
 
-#include <algorithm>
+#include <atomic>
 #include <chrono>
-#include <optional>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
+#include "client/cpp/progress_reporter.h"
+#include "client/cpp/wire_errors.h"
 #include "grpcpp/create_channel.h"
+#include "grpcpp/generic/generic_stub.h"
+#include "grpcpp/impl/proto_utils.h"
 #include "grpcpp/security/credentials.h"
-#include "kiln/v1/service.grpc.pb.h"
 
 namespace kiln::client {
 namespace {
 
-using Stub = v1::KilnService::Stub;
+using google::protobuf::MessageLite;
+using Stub = grpc::TemplatedGenericStub<MessageLite, grpc::ByteBuffer>;
 
-constexpr std::chrono::seconds kPromptReply{4};
+// How often a waiting call looks up.
+constexpr std::chrono::milliseconds kTick{50};
+constexpr absl::Duration kProgressTimeout = absl::Seconds(1);
+constexpr int kPingMilliseconds = 5000;
+constexpr char kRequestId[] = "x-request-id";
 
-absl::StatusOr<std::string> GrpcTarget(std::string_view address) {
-  if (std::string_view path = address; absl::ConsumePrefix(&path, "unix:") && !path.empty()) {
-    // gRPC reads a URI.
-    return "unix:" + absl::StrReplaceAll(absl::StripPrefix(path, "//"),
-                                         {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
-  }
-  const size_t colon = address.rfind(':');
-  const auto in_host = [](char c) {
-    return absl::ascii_isalnum(c) || std::string_view("._-[]:").find(c) != std::string_view::npos;
-  };
-  uint32_t port = 0;
-  if (colon == 0 || colon == std::string_view::npos || !std::ranges::all_of(address, in_host) ||
-      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > UINT16_MAX) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("bad address '", address, "': expected unix:PATH or HOST:PORT"));
-  }
-  return absl::StrCat("dns:///", address);
+Route RouteTo(const Replica& replica, const Credentials& credentials) {
+  const bool asked_for = !credentials.server_ca.empty() || !credentials.client_cert.empty();
+  const bool tls = replica.tcp && (asked_for || !(replica.local || credentials.insecure));
+  return {.address = replica.address,
+          .local = replica.local,
+          .tls = tls,
+          .client_certificate = tls && !credentials.client_cert.empty(),
+          .token = !credentials.token.empty()};
 }
 
-absl::Status Translate(const grpc::Status& status, std::string_view address) {
-  const auto code = static_cast<absl::StatusCode>(status.error_code());
-  if (code == absl::StatusCode::kUnavailable || code == absl::StatusCode::kCancelled ||
-      code == absl::StatusCode::kDeadlineExceeded) {
-    return absl::UnavailableError(
-        absl::StrCat("no daemon answers at ", address, ": ", status.error_message()));
-  }
-  return {code, status.error_message()};
-}
-
-class GrpcStream final : public Stream {
- public:
-  GrpcStream(Stub& stub, std::string address)
-      : address_(std::move(address)), call_(stub.Session(&context_)) {}
-
-  ~GrpcStream() override {
-    context_.TryCancel();
-    if (!finished_) Finish().IgnoreError();
-  }
-
-  bool Write(const v1::SessionRequest& request) override { return call_->Write(request); }
-  bool Read(v1::SessionResponse& response) override { return call_->Read(&response); }
-
-  absl::Status Finish() override {
-    finished_ = true;
-    // The status comes after every unread response.
-    for (v1::SessionResponse unread; Read(unread);) {
-    }
-    const absl::Status status = Translate(call_->Finish(), address_);
-    return status.ok() ? absl::UnavailableError("the daemon ended the session") : status;
-  }
-
- private:
-  const std::string address_;
-  grpc::ClientContext context_;
-  const std::unique_ptr<grpc::ClientReaderWriter<v1::SessionRequest, v1::SessionResponse>> call_;
-  bool finished_ = false;
-};
-
-class GrpcChannel final : public Channel {
- public:
-  GrpcChannel(const std::shared_ptr<grpc::Channel>& channel, std::string address)
-      : stub_(channel), address_(std::move(address)) {}
-
-  absl::StatusOr<v1::CompileResponse> Call(const v1::CompileRequest& request) override {
-    return Unary(&Stub::Compile, request);
-  }
-  absl::StatusOr<v1::DigestResponse> Call(const v1::DigestRequest& request) override {
-    return Unary(&Stub::Digest, request);
-  }
-  absl::StatusOr<v1::OpenResponse> Call(const v1::OpenRequest& request) override {
-    return Unary(&Stub::Open, request);
-  }
-  absl::StatusOr<v1::ShowResponse> Call(const v1::ShowRequest& request) override {
-    return Unary(&Stub::Show, request);
-  }
-  absl::StatusOr<v1::FormatResponse> Call(const v1::FormatRequest& request) override {
-    return Unary(&Stub::Format, request);
-  }
-  absl::StatusOr<v1::CompareResponse> Call(const v1::CompareRequest& request) override {
-    return Unary(&Stub::Compare, request);
-  }
-  absl::StatusOr<v1::ListOperatorsResponse> Call(const v1::ListOperatorsRequest& request) override {
-    return Unary(&Stub::ListOperators, request);
-  }
-  absl::StatusOr<v1::CancelResponse> Call(const v1::CancelRequest& request) override {
-    return Unary(&Stub::Cancel, request, kPromptReply);
-  }
-  absl::StatusOr<v1::StatusResponse> Call(const v1::StatusRequest& request) override {
-    return Unary(&Stub::Status, request, kPromptReply);
-  }
-  absl::StatusOr<v1::StopResponse> Call(const v1::StopRequest& request) override {
-    return Unary(&Stub::Stop, request, kPromptReply);
-  }
-
-  std::unique_ptr<Stream> OpenSession() override {
-    return std::make_unique<GrpcStream>(stub_, address_);
-  }
-
- private:
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Unary(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                              Response*),
-                                 const Request& request,
-                                 std::optional<std::chrono::seconds> timeout = std::nullopt) {
-    grpc::ClientContext context;
-    if (timeout) context.set_deadline(std::chrono::system_clock::now() + *timeout);
-    Response response;
-    const grpc::Status status = (stub_.*method)(&context, request, &response);
-    if (!status.ok()) return Translate(status, address_);
-    return response;
-  }
-
-  Stub stub_;
-  const std::string address_;
-};
-
-}  // namespace
-
-absl::StatusOr<std::shared_ptr<Channel>> Channel::Create(const std::string& address) {
-  const absl::StatusOr<std::string> target = GrpcTarget(address);
-  if (!target.ok()) return target.status();
+std::shared_ptr<grpc::Channel> Dial(const Replica& replica, const ChannelOptions& options) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetMaxReceiveMessageSize(-1);
   // A shared connection would also share its back-off after a failure.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return std::make_shared<GrpcChannel>(
-      grpc::CreateCustomChannel(*target, grpc::InsecureChannelCredentials(), arguments), address);
+  if (replica.tcp || options.several) {
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMilliseconds);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingMilliseconds);
+    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    // Despite its name, the time that connecting may take.
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                     static_cast<int>(absl::ToInt64Milliseconds(kPromptReply)));
+  }
+  if (replica.tcp) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, replica.address);
+  const Credentials& given = options.credentials;
+  return grpc::CreateCustomChannel(
+      replica.target,
+      RouteTo(replica, given).tls
+          ? grpc::SslCredentials({given.server_ca, given.client_key, given.client_cert})
+          : grpc::InsecureChannelCredentials(),
+      arguments);
+}
+
+// What a failure to connect says about TLS, if anything. gRPC tells only in words.
+std::string_view TlsAdvice(std::string_view details, const Route& route) {
+  const auto says = [&](auto... phrases) {
+    return (absl::StrContainsIgnoreCase(details, phrases) || ...);
+  };
+  if (says("certificate verify failed")) {
+    return "its certificate is not trusted; give the CA that signed it (KILN_SERVER_CA)";
+  }
+  if (says("hostname verification")) return "its certificate is for another name";
+  if (says("wrong version number")) {
+    return "it does not speak TLS; give no CA, and beyond loopback set KILN_INSECURE";
+  }
+  if (!says("closed", "reset", "broken pipe", "end of TCP stream", "alert")) return "";
+  if (!route.tls) {
+    return "it hung up; if it speaks TLS, give the CA that signed its certificate (KILN_SERVER_CA)";
+  }
+  if (route.client_certificate) return "it hung up on TLS; it may not trust the client certificate";
+  return "it hung up on TLS; it may want a client certificate (KILN_CLIENT_CERT, KILN_CLIENT_KEY)";
+}
+
+std::string Trailer(const grpc::ClientContext& context, const char* name) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto found = trailers.find(name);
+  return found == trailers.end() ? "" : std::string(found->second.begin(), found->second.end());
+}
+
+bool Parse(grpc::ByteBuffer& bytes, MessageLite& message) {
+  return grpc::SerializationTraits<MessageLite>::Deserialize(&bytes, &message).ok();
+}
+
+// Lets one thread wait for a call's operations, each of which is its own tag.
+class Operations {
+ public:
+  struct Operation {
+    bool pending = false;
+    bool ok = false;
+
+    void* Start() {
+      pending = true;
+      return this;
+    }
+  };
+
+  // None may be pending.
+  ~Operations() {
+    queue_.Shutdown();
+    Await({.pending = true});  // Returns once the queue has drained.
+  }
+
+  grpc::CompletionQueue* queue() { return &queue_; }
+
+  // Returns whether it succeeded.
+  bool Await(const Operation& operation) {
+    AwaitUntil(operation, gpr_inf_future(GPR_CLOCK_REALTIME));
+    return operation.ok;
+  }
+
+  // Returns whether it has ended.
+  template <typename Time>
+  bool AwaitUntil(const Operation& operation, Time deadline) {
+    void* tag = nullptr;
+    bool ok = false;
+    while (operation.pending &&
+           queue_.AsyncNext(&tag, &ok, deadline) == grpc::CompletionQueue::GOT_EVENT) {
+      *static_cast<Operation*>(tag) = {.pending = false, .ok = ok};
+    }
+    return !operation.pending;
+  }
+
+ private:
+  grpc::CompletionQueue queue_;
+};
+
+class GrpcChannel final : public Channel, public std::enable_shared_from_this<GrpcChannel> {
+ public:
+  GrpcChannel(const Replica& replica, const ChannelOptions& options)
+      : replica_(replica), options_(options), stub_(Dial(replica, options)) {}
+
+  const Replica& replica() const override { return replica_; }
+  Route route() const override { return RouteTo(replica_, options_.credentials); }
+  const ProgressCallback& progress() const override { return options_.progress; }
+
+  Stub& stub() { return stub_; }
+
+  void Introduce(grpc::ClientContext& context) const {
+    context.AddMetadata("kiln-client", options_.client_name);
+    const std::string& token = options_.credentials.token;
+    if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
+  }
+
+  absl::Status Translate(const grpc::Status& status, const grpc::ClientContext& context) const {
+    if (status.ok()) return absl::OkStatus();
+    const auto code = static_cast<absl::StatusCode>(status.error_code());
+    const std::string details = status.error_message();
+    if (code != absl::StatusCode::kUnavailable && code != absl::StatusCode::kCancelled &&
+        code != absl::StatusCode::kDeadlineExceeded) {
+      return DaemonError({code, details}, Trailer(context, kRequestId),
+                         Trailer(context, "grpc-retry-pushback-ms"));
+    }
+    const bool connecting = replica_.tcp && details.starts_with("failed to connect");
+    const std::string_view advice = connecting ? TlsAdvice(details, route()) : "";
+    const std::string where = replica_.ToString();
+    return absl::UnavailableError(
+        advice.empty() ? absl::StrCat("no daemon answers at ", where, ": ", details)
+                       : absl::StrCat("cannot connect to ", where, ": ", advice, "\n  ", details));
+  }
+
+ private:
+  absl::Status Unary(const std::string& path, const MessageLite& request, MessageLite& response,
+                     const CallOptions& options) override {
+    Operations operations;
+    grpc::ClientContext context;
+    Introduce(context);
+    if (options.timeout != absl::InfiniteDuration()) {
+      context.set_deadline(absl::ToChronoTime(absl::Now() + options.timeout));
+    }
+    std::string name;
+    if (progress() &&
+        (path == Rpc<v1::CompileRequest>::kPath || path == Rpc<v1::OpenRequest>::kPath)) {
+      name = absl::StrCat(options_.client_name, "-", absl::Hex(absl::GetCurrentTimeNanos()), "-",
+                          ++calls_named_);
+      context.AddMetadata(kRequestId, name);
+    }
+
+    const auto call = stub_.PrepareUnaryCall(&context, path, request, operations.queue());
+    call->StartCall();
+    grpc::ByteBuffer reply;
+    grpc::Status status;
+    Operations::Operation finish;
+    call->Finish(&reply, &status, finish.Start());
+
+    ProgressReporter reporter(progress());
+    while (!operations.AwaitUntil(finish, std::chrono::system_clock::now() + kTick)) {
+      if (options.cancelled && options.cancelled()) {
+        context.TryCancel();
+        operations.Await(finish);
+        return absl::CancelledError("the call was cancelled");
+      }
+      if (!name.empty() && reporter.due()) ReportCompile(name, reporter);
+    }
+    if (status.ok() && !Parse(reply, response)) return absl::InternalError("a malformed reply");
+    return Translate(status, context);
+  }
+
+  void ReportCompile(const std::string& request_id, ProgressReporter& reporter) {
+    v1::ProgressRequest request;
+    request.set_request_id(request_id);
+    if (const auto counts = Call(request, {.timeout = kProgressTimeout}); counts.ok()) {
+      reporter.Report({Progress::Doing::kCompiling, counts->done(), counts->total()});
+    }
+  }
+
+  std::unique_ptr<Stream> StreamTo(const std::string& path) override;
+
+  const Replica replica_;
+  const ChannelOptions options_;
+  Stub stub_;
+  std::atomic<uint64_t> calls_named_ = 0;
+};
+
+// A read is always under way, so that what the daemon sends unasked is seen with no thread.
+class GrpcStream final : public Stream {
+ public:
+  GrpcStream(std::shared_ptr<GrpcChannel> channel, const std::string& path)
+      : channel_(std::move(channel)) {
+    channel_->Introduce(context_);
+    call_ = channel_->stub().PrepareCall(&context_, path, operations_.queue());
+    call_->StartCall(write_.Start());
+    operations_.Await(write_);
+    call_->Read(&received_, read_.Start());
+  }
+
+  ~GrpcStream() override {
+    context_.TryCancel();
+    if (!finished_) Finish().IgnoreError();
+  }
+
+  bool Write(const MessageLite& request) override {
+    if (write_.ok) call_->Write(request, write_.Start());
+    return operations_.Await(write_);
+  }
+
+  bool Read(MessageLite& response) override {
+    if (!operations_.Await(read_)) return false;
+    const bool parsed = Parse(received_, response);
+    if (!parsed) context_.TryCancel();
+    call_->Read(&received_, read_.Start());
+    return parsed;
+  }
+
+  bool Readable() override {
+    return operations_.AwaitUntil(read_, gpr_inf_past(GPR_CLOCK_REALTIME));
+  }
+
+  void EndWrites() override {
+    if (write_.ok) call_->WritesDone(write_.Start());
+    operations_.Await(write_);
+  }
+
+  absl::Status Finish() override {
+    finished_ = true;
+    while (operations_.Await(read_)) {
+      received_.Clear();
+      call_->Read(&received_, read_.Start());
+    }
+    grpc::Status status;
+    Operations::Operation finish;
+    call_->Finish(&status, finish.Start());
+    operations_.Await(finish);
+    return channel_->Translate(status, context_);
+  }
+
+ private:
+  const std::shared_ptr<GrpcChannel> channel_;
+  Operations operations_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<MessageLite, grpc::ByteBuffer>> call_;
+  Operations::Operation read_, write_;
+  grpc::ByteBuffer received_;
+  bool finished_ = false;
+};
+
+std::unique_ptr<Stream> GrpcChannel::StreamTo(const std::string& path) {
+  return std::make_unique<GrpcStream>(shared_from_this(), path);
+}
+
+}  // namespace
+
+std::shared_ptr<Channel> Channel::Create(const Replica& replica, const ChannelOptions& options) {
+  return std::make_shared<GrpcChannel>(replica, options);
 }
 
 }  // namespace kiln::client

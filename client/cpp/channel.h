@@ -1,48 +1,85 @@
 // The library's only contact with gRPC.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kiln/v1/service.pb.h"
+#include "absl/time/time.h"
+#include "client/cpp/connect_options.h"
+#include "client/cpp/credentials.h"
+#include "client/cpp/replicas.h"
+#include "client/cpp/rpcs.h"
 
 namespace kiln::client {
 
-// One Session call, which ends when this is destroyed. For one thread at a time.
+// For a call that needs no work of the daemon.
+inline constexpr absl::Duration kPromptReply = absl::Seconds(4);
+
+// One streaming call, which ends when this is destroyed. For one thread at a time.
 class Stream {
  public:
   virtual ~Stream() = default;
 
   // Each blocks, and is false once the call has ended.
-  virtual bool Write(const v1::SessionRequest& request) = 0;
-  virtual bool Read(v1::SessionResponse& response) = 0;
-  // Why the call ended. Call once, after a failure.
+  virtual bool Write(const google::protobuf::MessageLite& request) = 0;
+  virtual bool Read(google::protobuf::MessageLite& response) = 0;
+  // Whether Read would return at once.
+  virtual bool Readable() = 0;
+  virtual void EndWrites() = 0;
+  // Waits for the call to end, and drops any unread responses. Call once.
   virtual absl::Status Finish() = 0;
 };
 
-// Calls to one address. Thread-safe.
+// What all of a client's channels share.
+struct ChannelOptions {
+  Credentials credentials;
+  // Tells the daemon which calls are one client's.
+  std::string client_name;
+  // Whether there is another address to turn to.
+  bool several = false;
+  ProgressCallback progress;
+};
+
+struct CallOptions {
+  absl::Duration timeout = absl::InfiniteDuration();
+  // Asked now and then while the call lasts. May be empty.
+  std::function<bool()> cancelled;
+};
+
+// Calls to one replica, all on one connection, so that a load balancer keeps them together.
+// Thread-safe.
 class Channel {
  public:
-  // Only checks the address; the first call connects.
-  static absl::StatusOr<std::shared_ptr<Channel>> Create(const std::string& address);
+  // The first call connects.
+  static std::shared_ptr<Channel> Create(const Replica& replica, const ChannelOptions& options);
 
   virtual ~Channel() = default;
 
-  virtual absl::StatusOr<v1::CompileResponse> Call(const v1::CompileRequest& request) = 0;
-  virtual absl::StatusOr<v1::DigestResponse> Call(const v1::DigestRequest& request) = 0;
-  virtual absl::StatusOr<v1::OpenResponse> Call(const v1::OpenRequest& request) = 0;
-  virtual absl::StatusOr<v1::ShowResponse> Call(const v1::ShowRequest& request) = 0;
-  virtual absl::StatusOr<v1::FormatResponse> Call(const v1::FormatRequest& request) = 0;
-  virtual absl::StatusOr<v1::CompareResponse> Call(const v1::CompareRequest& request) = 0;
-  virtual absl::StatusOr<v1::ListOperatorsResponse> Call(
-      const v1::ListOperatorsRequest& request) = 0;
-  // These need no work of the daemon, so they fail if it is silent for a few seconds.
-  virtual absl::StatusOr<v1::CancelResponse> Call(const v1::CancelRequest& request) = 0;
-  virtual absl::StatusOr<v1::StatusResponse> Call(const v1::StatusRequest& request) = 0;
-  virtual absl::StatusOr<v1::StopResponse> Call(const v1::StopRequest& request) = 0;
+  virtual const Replica& replica() const = 0;
+  virtual Route route() const = 0;
+  virtual const ProgressCallback& progress() const = 0;
 
-  virtual std::unique_ptr<Stream> OpenSession() = 0;
+  template <typename Request>
+  absl::StatusOr<ResponseTo<Request>> Call(const Request& request, const CallOptions& options) {
+    ResponseTo<Request> response;
+    absl::Status status = Unary(Rpc<Request>::kPath, request, response, options);
+    if (!status.ok()) return status;
+    return response;
+  }
+
+  // For any kind of stream: they differ only in how many messages go each way.
+  template <typename Request>
+  std::unique_ptr<Stream> OpenStream() {
+    return StreamTo(Rpc<Request>::kPath);
+  }
+
+ private:
+  virtual absl::Status Unary(const std::string& path, const google::protobuf::MessageLite& request,
+                             google::protobuf::MessageLite& response,
+                             const CallOptions& options) = 0;
+  virtual std::unique_ptr<Stream> StreamTo(const std::string& path) = 0;
 };
 
 }  // namespace kiln::client

@@ -1,7 +1,6 @@
 #include "client/cpp/client.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -9,12 +8,15 @@
 #include "base/status_macros.h"
 #include "client/cpp/connection.h"
 #include "client/cpp/kernel_state.h"
-#include "client/cpp/user_daemon.h"
 #include "client/cpp/wire_errors.h"
 #include "utf8_validity.h"
 
 namespace kiln::client {
 namespace {
+
+// In the order of Check.
+constexpr v1::BoundsCheck kChecks[] = {v1::BOUNDS_CHECK_DATA, v1::BOUNDS_CHECK_ALL,
+                                       v1::BOUNDS_CHECK_NONE};
 
 // Leniently, beyond ASCII. No script could use any other name, so it would be ignored in silence.
 bool IsIdentifier(std::string_view name) {
@@ -48,14 +50,41 @@ absl::Status Describe(const Source& source, const CompileOptions& options, Reque
   if (options.opt != 1 && options.opt != 2) {
     return absl::InvalidArgumentError(absl::StrCat("opt must be 1 or 2, not ", options.opt));
   }
-  // In the order of Check.
-  constexpr v1::BoundsCheck kChecks[] = {v1::BOUNDS_CHECK_DATA, v1::BOUNDS_CHECK_ALL,
-                                         v1::BOUNDS_CHECK_NONE};
   request.set_target(options.target);
   request.mutable_options()->set_opt(options.opt);
   request.mutable_options()->set_check(kChecks[static_cast<int>(options.check)]);
   request.mutable_options()->set_fast_math(options.fast_math);
   return Describe(source, *request.mutable_source());
+}
+
+CompileOptions FromWire(const std::string& target, const v1::Options& wire) {
+  CompileOptions options = {.fast_math = wire.fast_math()};
+  if (!target.empty()) options.target = target;
+  if (wire.opt() != 0) options.opt = static_cast<int>(wire.opt());
+  if (const auto* check = std::ranges::find(kChecks, wire.check()); check != std::end(kChecks)) {
+    options.check = static_cast<Check>(check - kChecks);
+  }
+  return options;
+}
+
+Difference FromWire(const v1::Difference& found) {
+  const auto side = [](const v1::Difference::Side& one) {
+    return Difference::Side{one.text(), static_cast<int>(one.line())};
+  };
+  return {found.path(), side(found.a()), side(found.b())};
+}
+
+Explanation FromWire(const v1::Explanation& wire) {
+  Explanation explanation = {.kernel = wire.kernel(), .key = wire.key()};
+  if (wire.origin() != v1::ORIGIN_UNSPECIFIED) explanation.origin = OriginName(wire.origin());
+  if (!wire.has_nearest()) return explanation;
+  Explanation::Nearest nearest = {wire.nearest().name(), wire.nearest().key(), wire.likeness()};
+  for (const v1::Mismatch& one : wire.mismatches()) {
+    nearest.mismatches.push_back({one.what(), one.requested(), one.cached()});
+  }
+  if (wire.has_difference()) nearest.difference = FromWire(wire.difference());
+  explanation.nearest = std::move(nearest);
+  return explanation;
 }
 
 absl::StatusOr<Listing> ShowListing(Connection& connection, v1::ShowRequest& request,
@@ -73,24 +102,19 @@ absl::StatusOr<Listing> ShowListing(Connection& connection, v1::ShowRequest& req
   return listing;
 }
 
-absl::StatusOr<std::shared_ptr<Resource>> NewResource(Connection& connection) {
+absl::StatusOr<std::shared_ptr<Resource>> NewTensor(Connection& connection) {
   KILN_ASSIGN_OR_RETURN(std::shared_ptr<Session> session, connection.CurrentSession());
-  return std::make_shared<Resource>(std::move(session));
+  return std::make_shared<Resource>(std::move(session), Resource::kTensor);
 }
 
 }  // namespace
 
-absl::StatusOr<Client> Client::Connect(ConnectOptions options) {
-  if (const char* address = std::getenv("KILN_ADDRESS"); address && options.address.empty()) {
-    options.address = address;
-  }
-  if (options.address.empty() && !options.start_daemon) {
-    KILN_ASSIGN_OR_RETURN(options.address, UserDaemonAddress(/*start=*/false));
-  }
-  auto connection = std::make_shared<Connection>(std::move(options.address));
-  KILN_RETURN_IF_ERROR(connection->CurrentChannel().status());
+absl::StatusOr<Client> Client::Connect(const ConnectOptions& options) {
+  KILN_ASSIGN_OR_RETURN(std::shared_ptr<Connection> connection, Connection::Open(options));
   return Client(std::move(connection));
 }
+
+Route Client::route() const { return connection_->channel()->route(); }
 
 absl::StatusOr<Module> Client::Compile(const Source& source, const CompileOptions& options) const {
   v1::CompileRequest request;
@@ -113,6 +137,26 @@ absl::StatusOr<Module> Client::Open(const std::string& handle) const {
   request.set_handle(handle);
   KILN_ASSIGN_OR_RETURN(v1::OpenResponse response, connection_->Call(request));
   return MakeModule(*response.mutable_module(), {});
+}
+
+absl::StatusOr<Recipe> Client::RecipeOf(const std::string& handle) const {
+  v1::FormatRequest request;
+  request.set_handle(handle);
+  KILN_ASSIGN_OR_RETURN(const v1::FormatResponse response, connection_->Call(request));
+  KILN_RETURN_IF_ERROR(CompileError({{handle, response.formatted().diagnostics()}}));
+  return Recipe{response.formatted().data(), response.digest(),
+                FromWire(response.target(), response.options())};
+}
+
+absl::StatusOr<std::vector<Explanation>> Client::Explain(const Source& source,
+                                                         const CompileOptions& options) const {
+  v1::ExplainRequest request;
+  KILN_RETURN_IF_ERROR(Describe(source, options, request));
+  KILN_ASSIGN_OR_RETURN(const v1::ExplainResponse response, connection_->Call(request));
+  KILN_RETURN_IF_ERROR(CompileError({{source.name, response.diagnostics()}}));
+  std::vector<Explanation> explanations;
+  for (const v1::Explanation& one : response.explanations()) explanations.push_back(FromWire(one));
+  return explanations;
 }
 
 absl::StatusOr<Listing> Client::Show(const Source& source, const ShowOptions& what,
@@ -147,11 +191,7 @@ absl::StatusOr<std::optional<Difference>> Client::Diff(const Source& a, const So
   KILN_RETURN_IF_ERROR(
       CompileError({{a.name, comparison.a_diagnostics()}, {b.name, comparison.b_diagnostics()}}));
   if (!comparison.has_difference()) return std::nullopt;
-  const auto side = [](const v1::Difference::Side& one) {
-    return Difference::Side{one.text(), static_cast<int>(one.line())};
-  };
-  const v1::Difference& found = comparison.difference();
-  return Difference{found.path(), side(found.a()), side(found.b())};
+  return FromWire(comparison.difference());
 }
 
 absl::StatusOr<v1::OperatorTable> Client::Operators() const {
@@ -161,13 +201,13 @@ absl::StatusOr<v1::OperatorTable> Client::Operators() const {
 
 absl::StatusOr<Tensor> Client::Upload(const ArrayView& array) const {
   KILN_RETURN_IF_ERROR(array.Validate());
-  KILN_ASSIGN_OR_RETURN(std::shared_ptr<Resource> resource, NewResource(*connection_));
+  KILN_ASSIGN_OR_RETURN(std::shared_ptr<Resource> resource, NewTensor(*connection_));
   KILN_RETURN_IF_ERROR(resource->session().RunAside({.uploads = {{resource->id(), array}}}));
   return Tensor(connection_, std::move(resource), array.type());
 }
 
 absl::StatusOr<Tensor> Client::Zeros(const TensorType& type) const {
-  KILN_ASSIGN_OR_RETURN(std::shared_ptr<Resource> resource, NewResource(*connection_));
+  KILN_ASSIGN_OR_RETURN(std::shared_ptr<Resource> resource, NewTensor(*connection_));
   Batch batch;
   AddAllocate(resource->id(), type, batch.request);
   KILN_RETURN_IF_ERROR(resource->session().RunAside(batch));
@@ -175,27 +215,38 @@ absl::StatusOr<Tensor> Client::Zeros(const TensorType& type) const {
 }
 
 absl::Status Client::Wait() const {
-  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, connection_->CurrentSession());
-  return session->Run({}).status();
+  KILN_RETURN_IF_ERROR(connection_->CheckProcess());
+  const std::shared_ptr<Session> session = connection_->last_session();
+  return session ? session->Wait() : absl::OkStatus();
 }
 
 absl::Status Client::Cancel() const {
-  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, connection_->CurrentSession());
-  return session->Cancel();
+  KILN_RETURN_IF_ERROR(connection_->CheckProcess());
+  connection_->CancelCalls();
+  const std::shared_ptr<Session> session = connection_->last_session();
+  return session ? session->Cancel() : absl::OkStatus();
 }
 
 absl::StatusOr<v1::StatusResponse> Client::Status() const {
-  return connection_->Call(v1::StatusRequest());
+  return connection_->Call(v1::StatusRequest(), kPromptReply);
+}
+
+absl::StatusOr<v1::DiagnoseResponse> Client::Diagnose() const {
+  return connection_->Call(v1::DiagnoseRequest());
 }
 
 absl::StatusOr<int> Client::StopDaemon() const {
-  // No retry, which could start a daemon only to stop it.
-  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Channel> channel, connection_->CurrentChannel());
-  KILN_ASSIGN_OR_RETURN(const v1::StopResponse response, channel->Call(v1::StopRequest()));
+  KILN_RETURN_IF_ERROR(connection_->CheckProcess());
+  // No retry, which could stop another replica, or start a daemon only to stop it.
+  KILN_ASSIGN_OR_RETURN(const v1::StopResponse response,
+                        connection_->channel()->Call(v1::StopRequest(), {.timeout = kPromptReply}));
   return static_cast<int>(response.pid());
 }
 
-Module Client::MakeModule(v1::CompiledModule& compiled, v1::CompileRequest request) const {
+absl::StatusOr<Module> Client::MakeModule(v1::CompiledModule& compiled,
+                                          v1::CompileRequest request) const {
+  KILN_RETURN_IF_ERROR(
+      connection_->recorder().Note(compiled.handle(), connection_->channel()->replica().address));
   const auto provenance =
       std::make_shared<const Provenance>(connection_, compiled.handle(), std::move(request));
   Module result;

@@ -10,38 +10,37 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/array.h"
+#include "client/cpp/cache.h"
+#include "client/cpp/connect_options.h"
 #include "client/cpp/errors.h"
 #include "client/cpp/inspection.h"
 #include "client/cpp/module.h"
 #include "client/cpp/source.h"
 #include "client/cpp/tensor.h"
 
-// In "kiln/v1/service.pb.h", which only callers of Status and Operators need.
+// In "kiln/v1/service.pb.h", which only callers of Status, Diagnose and Operators need.
 namespace kiln::v1 {
 class CompileRequest;
 class CompiledModule;
+class DiagnoseResponse;
 class OperatorTable;
 class StatusResponse;
 }  // namespace kiln::v1
 
 namespace kiln::client {
 
-struct ConnectOptions {
-  // "HOST:PORT" or "unix:PATH". Empty means $KILN_ADDRESS, or else the user's daemon.
-  std::string address;
-  // Whether to start the user's daemon if it is not running. No other is ever started.
-  bool start_daemon = true;
-};
-
 // A connection, and one ordered queue of launches. Copies share both. Thread-safe, and usable after
-// any error: if the daemon restarts, one launch fails and the next reconnects. A forked child must
-// neither use nor destroy it.
+// any error: if a daemon goes, a launch in progress fails and other calls move to another replica.
+// A forked child must neither use nor destroy it.
 class Client {
  public:
-  static absl::StatusOr<Client> Connect(ConnectOptions options = {});
+  static absl::StatusOr<Client> Connect(const ConnectOptions& options = {});
+
+  Route route() const;
 
   // Compiles whichever of the source's functions the daemon's cache lacks.
   absl::StatusOr<Module> Compile(const Source& source, const CompileOptions& options = {}) const;
@@ -49,6 +48,10 @@ class Client {
   absl::StatusOr<std::string> Digest(const Source& source) const;
   // Finds a module that any client compiled. NotFound once it is evicted.
   absl::StatusOr<Module> Open(const std::string& handle) const;
+  absl::StatusOr<Recipe> RecipeOf(const std::string& handle) const;
+  // For each kernel, where Compile would find it, or why it would not. Compiles nothing.
+  absl::StatusOr<std::vector<Explanation>> Explain(const Source& source,
+                                                   const CompileOptions& options = {}) const;
 
   absl::StatusOr<Listing> Show(const Source& source, const ShowOptions& what,
                                const CompileOptions& options = {}) const;
@@ -65,17 +68,20 @@ class Client {
 
   // Waits for the enqueued launches. Returns the first failure; later ones were skipped.
   absl::Status Wait() const;
-  // Makes whatever is running or enqueued fail as cancelled. Call it from another thread.
+  // Makes whatever is compiling, running or enqueued fail as cancelled. Call it from another
+  // thread.
   absl::Status Cancel() const;
 
   absl::StatusOr<v1::StatusResponse> Status() const;
+  absl::StatusOr<v1::DiagnoseResponse> Diagnose() const;
+  Cache cache() const { return Cache(connection_); }
   // Returns the id of the process that is about to exit.
   absl::StatusOr<int> StopDaemon() const;
 
  private:
   explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
 
-  Module MakeModule(v1::CompiledModule& compiled, v1::CompileRequest request) const;
+  absl::StatusOr<Module> MakeModule(v1::CompiledModule& compiled, v1::CompileRequest request) const;
 
   std::shared_ptr<Connection> connection_;
 };

@@ -1,15 +1,21 @@
-// A link to a daemon that outlives the daemon's restarts.
+// A link to whichever replica serves, which outlives any one daemon.
 #pragma once
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <memory>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "client/cpp/channel.h"
+#include "client/cpp/recorder.h"
+#include "client/cpp/replicas.h"
 #include "client/cpp/session.h"
 
 namespace kiln::client {
@@ -17,45 +23,62 @@ namespace kiln::client {
 // Shared by a client and all that it made. Thread-safe.
 class Connection {
  public:
-  // With no address, follows the user's daemon and starts it whenever none serves.
-  explicit Connection(std::string address);
+  static absl::StatusOr<std::shared_ptr<Connection>> Open(const ConnectOptions& options);
 
-  absl::StatusOr<std::shared_ptr<Channel>> CurrentChannel() { return ChannelOtherThan(nullptr); }
+  // With no address, follows the user's daemon and starts it whenever none serves. Only Open gives
+  // it a channel.
+  Connection(std::vector<std::string> addresses, bool fail_over, ChannelOptions options);
 
-  // Makes an idempotent call, and repeats it once if the daemon has gone.
+  std::shared_ptr<Channel> channel() const ABSL_LOCKS_EXCLUDED(channel_mutex_);
+  Recorder& recorder() { return recorder_; }
+
+  // Makes an idempotent call.
   template <typename Request>
-  auto Call(const Request& request) {
-    return WithRetry(
-        [&](const std::shared_ptr<Channel>& channel) { return channel->Call(request); });
+  absl::StatusOr<ResponseTo<Request>> Call(const Request& request,
+                                           absl::Duration timeout = absl::InfiniteDuration()) {
+    const CallOptions options = {.timeout = timeout, .cancelled = CancelledFromNow()};
+    absl::StatusOr<ResponseTo<Request>> response;
+    absl::Status status = OnAnyReplica([&](const std::shared_ptr<Channel>& one) {
+      return (response = one->Call(request, options)).status();
+    });
+    if (!status.ok()) return status;
+    return response;
   }
 
   // Opens one if there is none, or if it is spent.
   absl::StatusOr<std::shared_ptr<Session>> CurrentSession() ABSL_LOCKS_EXCLUDED(session_mutex_);
+  // Null until one has been needed.
+  std::shared_ptr<Session> last_session() const ABSL_LOCKS_EXCLUDED(session_mutex_);
+
+  // Ends the calls in progress.
+  void CancelCalls() { ++cancellations_; }
+  // For CallOptions.
+  std::function<bool()> CancelledFromNow() const {
+    return [this, before = cancellations_.load()] { return cancellations_ != before; };
+  }
 
   // Fails in a forked child, where gRPC would hang.
   absl::Status CheckProcess() const;
 
  private:
-  template <typename Use>
-  std::invoke_result_t<Use, std::shared_ptr<Channel>> WithRetry(Use use) {
-    absl::StatusOr<std::shared_ptr<Channel>> channel = CurrentChannel();
-    if (!channel.ok()) return channel.status();
-    auto result = use(*channel);
-    if (!absl::IsUnavailable(result.status())) return result;
-    channel = ChannelOtherThan(channel->get());
-    if (!channel.ok()) return channel.status();
-    return use(*channel);
-  }
-
-  absl::StatusOr<std::shared_ptr<Channel>> ChannelOtherThan(const Channel* failed)
+  // Goes on to the next replica while they are gone, or too busy.
+  absl::Status OnAnyReplica(absl::FunctionRef<absl::Status(const std::shared_ptr<Channel>&)> use)
       ABSL_LOCKS_EXCLUDED(channel_mutex_);
+  absl::Status FindReplicas(Search& search) ABSL_EXCLUSIVE_LOCKS_REQUIRED(channel_mutex_);
+  // Connects to the first of the remaining replicas that answers.
+  absl::Status Dial(Search& search) ABSL_EXCLUSIVE_LOCKS_REQUIRED(channel_mutex_);
 
-  const std::string address_;
+  const std::vector<std::string> addresses_;
+  const bool fail_over_;
+  const ChannelOptions options_;
   const pid_t process_;
+  Recorder recorder_;
+  std::atomic<uint64_t> cancellations_ = 0;
 
-  absl::Mutex session_mutex_ ABSL_ACQUIRED_BEFORE(channel_mutex_);
+  mutable absl::Mutex session_mutex_ ABSL_ACQUIRED_BEFORE(channel_mutex_);
   std::shared_ptr<Session> session_ ABSL_GUARDED_BY(session_mutex_);
-  absl::Mutex channel_mutex_;
+  mutable absl::Mutex channel_mutex_;
+  std::set<Replica> replicas_ ABSL_GUARDED_BY(channel_mutex_);
   std::shared_ptr<Channel> channel_ ABSL_GUARDED_BY(channel_mutex_);
 };
 

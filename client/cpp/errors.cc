@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -19,6 +20,9 @@ namespace {
 constexpr size_t kExcerptWidth = 160;
 // With a file's name after it, the key of a payload that holds its diagnostics.
 constexpr std::string_view kMistakesIn = "kiln/mistakes/";
+// Every failure that the daemon sent has this payload.
+constexpr std::string_view kRequestId = "kiln/request-id";
+constexpr std::string_view kRetryMilliseconds = "kiln/retry-milliseconds";
 
 absl::Status WithPayload(absl::Status status, const google::protobuf::Message& payload) {
   status.SetPayload(payload.GetTypeName(), payload.SerializeAsCord());
@@ -70,6 +74,10 @@ std::string Render(std::string_view file, const v1::Diagnostic& diagnostic) {
   }
   return absl::StrCat(text, ": error: ", diagnostic.message(), " [", diagnostic.code(), "]",
                       Excerpt(diagnostic.source_line(), std::max(diagnostic.column(), 1U) - 1));
+}
+
+std::string PayloadText(const absl::Status& status, std::string_view key) {
+  return std::string(status.GetPayload(key).value_or(absl::Cord()));
 }
 
 absl::StatusCode CodeOf(v1::ErrorKind kind) {
@@ -154,6 +162,33 @@ std::optional<LaunchFailure> LaunchFailureOf(const absl::Status& status) {
           ? "disconnected"
           : absl::StripPrefix(v1::ErrorKind_Name(payload.kind()), "ERROR_KIND_");
   return LaunchFailure{absl::AsciiStrToLower(kind), payload.tensors_lost()};
+}
+
+absl::Status DaemonError(absl::Status status, std::string_view request_id,
+                         std::string_view retry_milliseconds) {
+  status.SetPayload(kRequestId, absl::Cord(request_id));
+  if (absl::IsResourceExhausted(status) && !retry_milliseconds.empty()) {
+    status.SetPayload(kRetryMilliseconds, absl::Cord(retry_milliseconds));
+  }
+  return status;
+}
+
+std::optional<absl::Duration> RetryAfterOf(const absl::Status& status) {
+  uint32_t milliseconds = 0;
+  if (!absl::SimpleAtoi(PayloadText(status, kRetryMilliseconds), &milliseconds))
+    return std::nullopt;
+  return absl::Milliseconds(milliseconds);
+}
+
+std::string RequestIdOf(const absl::Status& status) { return PayloadText(status, kRequestId); }
+
+bool IsAccessError(const absl::Status& status) {
+  return (absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status)) &&
+         status.GetPayload(kRequestId);
+}
+
+bool IsCacheMiss(const absl::Status& status) {
+  return absl::IsFailedPrecondition(status) && status.GetPayload(kRequestId);
 }
 
 }  // namespace kiln::client

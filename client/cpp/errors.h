@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 
 namespace kiln::client {
 
@@ -35,5 +36,17 @@ struct LaunchFailure {
 
 // Absent unless a launch or a transfer failed.
 std::optional<LaunchFailure> LaunchFailureOf(const absl::Status& status);
+
+// How long until the same request may pass. Absent unless a limit that passes in time refused it.
+std::optional<absl::Duration> RetryAfterOf(const absl::Status& status);
+
+// What the daemon's log calls the request. Empty unless the daemon refused it.
+std::string RequestIdOf(const absl::Status& status);
+
+// Whether the daemon refused the token (Unauthenticated) or its rights (PermissionDenied).
+bool IsAccessError(const absl::Status& status);
+
+// Whether a kernel was not in the cache of a daemon that runs with --cache-only.
+bool IsCacheMiss(const absl::Status& status);
 
 }  // namespace kiln::client

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "client/cpp/source.h"
 
 namespace kiln::client {
 
@@ -45,6 +48,41 @@ struct Difference {
   // From the module down, through the fields of nodes.
   std::string path;
   Side a, b;
+};
+
+// Where a compile would find one kernel, or why it would not.
+struct Explanation {
+  // A setting that enters the key: "target", "opt", "check", "fast_math" or "toolchain".
+  struct Mismatch {
+    std::string what;
+    std::string requested;
+    std::string cached;
+  };
+
+  // The cached kernel that is most like it.
+  struct Nearest {
+    std::string name;
+    std::string key;
+    // How much of their IR they share, as an estimate from 0 to 1.
+    double likeness = 0;
+    std::vector<Mismatch> mismatches;
+    // The first node that differs: `a` is the source's, and `b` the cached kernel's.
+    std::optional<Difference> difference;
+  };
+
+  std::string kernel;
+  std::string key;
+  // "memory", "disk" or "cluster". Empty for a miss.
+  std::string origin;
+  // Absent for a hit, and if no cached kernel is alike.
+  std::optional<Nearest> nearest;
+};
+
+// All that a handle stands for. Compiling `script` with `options` gives the handle again.
+struct Recipe {
+  std::string script;
+  std::string digest;
+  CompileOptions options;
 };
 
 }  // namespace kiln::client

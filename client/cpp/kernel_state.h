@@ -20,6 +20,8 @@ struct Provenance {
   v1::CompileRequest request;
 };
 
+std::string OriginName(v1::Origin origin);
+
 struct Kernel::State {
   State(std::shared_ptr<const Provenance> from, v1::Kernel kernel);
 

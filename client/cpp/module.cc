@@ -39,7 +39,7 @@ absl::Status WithKernel(Kernel::State& kernel, const std::shared_ptr<Session>& s
   if (loaded && &loaded->session() == session.get()) return run(loaded->id(), {});
 
   const Provenance& provenance = *kernel.provenance;
-  loaded = std::make_shared<Resource>(session);
+  loaded = std::make_shared<Resource>(session, Resource::kKernel);
   Batch batch;
   v1::Load& load = *batch.request.add_commands()->mutable_load();
   load.set_kernel(loaded->id());
@@ -48,7 +48,9 @@ absl::Status WithKernel(Kernel::State& kernel, const std::shared_ptr<Session>& s
   *load.mutable_names() = kernel.compiled.names();
   absl::Status status = run(loaded->id(), batch);
   if (absl::IsNotFound(status) && provenance.request.has_source()) {
-    KILN_RETURN_IF_ERROR(provenance.connection->Call(provenance.request).status());
+    // To the session's replica, whichever serves other calls.
+    const CallOptions options = {.cancelled = provenance.connection->CancelledFromNow()};
+    KILN_RETURN_IF_ERROR(session->channel().Call(provenance.request, options).status());
     status = run(loaded->id(), batch);
   }
   if (status.ok()) {
@@ -82,6 +84,10 @@ absl::StatusOr<Scalar> ToScalar(const v1::Scalar& scalar) {
 
 }  // namespace
 
+std::string OriginName(v1::Origin origin) {
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::Origin_Name(origin), "ORIGIN_"));
+}
+
 std::string Parameter::TypeText() const {
   return tensor ? absl::StrCat(dtype, "[", absl::StrJoin(shape, ", "), "]") : dtype;
 }
@@ -96,10 +102,7 @@ const std::string& Kernel::key() const { return state_->compiled.key(); }
 const std::vector<Parameter>& Kernel::parameters() const { return state_->parameters; }
 const std::string& Kernel::result() const { return state_->compiled.result(); }
 
-std::string Kernel::origin() const {
-  return absl::AsciiStrToLower(
-      absl::StripPrefix(v1::Origin_Name(state_->compiled.origin()), "ORIGIN_"));
-}
+std::string Kernel::origin() const { return OriginName(state_->compiled.origin()); }
 
 absl::Status Kernel::operator()(const std::vector<Argument>& arguments,
                                 const LaunchOptions& options) const {

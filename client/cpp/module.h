@@ -57,7 +57,7 @@ class Kernel {
   const std::string& name() const;
   // Its cache key, into which no name or line enters.
   const std::string& key() const;
-  // Where the daemon found it: "compiled", "joined", "memory" or "disk".
+  // Where the daemon found it: "compiled", "joined", "memory", "disk" or "cluster".
   std::string origin() const;
   const std::vector<Parameter>& parameters() const;
   // The dtype of the scalar that it returns. Empty if it returns nothing.

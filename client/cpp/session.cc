@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status_macros.h"
+#include "client/cpp/progress_reporter.h"
 #include "client/cpp/wire_errors.h"
 
 namespace kiln::client {
@@ -24,6 +25,11 @@ absl::Status AppendChunk(const v1::Chunk& chunk, Array& array) {
   return absl::OkStatus();
 }
 
+absl::Status WhyEnded(Stream& stream) {
+  absl::Status status = stream.Finish();
+  return status.ok() ? absl::UnavailableError("the daemon ended the session") : status;
+}
+
 }  // namespace
 
 void AddAllocate(uint64_t tensor, const TensorType& type, v1::SessionRequest& request) {
@@ -34,17 +40,27 @@ void AddAllocate(uint64_t tensor, const TensorType& type, v1::SessionRequest& re
 }
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(std::shared_ptr<Channel> channel) {
-  std::unique_ptr<Stream> stream = channel->OpenSession();
+  std::unique_ptr<Stream> stream = channel->OpenStream<v1::SessionRequest>();
   v1::SessionResponse greeting;
-  if (!stream->Read(greeting)) return stream->Finish();
+  if (!stream->Read(greeting)) return WhyEnded(*stream);
   return std::make_shared<Session>(std::move(channel), std::move(stream), greeting.session());
 }
 
 Session::Session(std::shared_ptr<Channel> channel, std::unique_ptr<Stream> stream, std::string name)
     : channel_(std::move(channel)), name_(std::move(name)), stream_(std::move(stream)) {}
 
+bool Session::Spent() {
+  // Whoever has the turn is listening already.
+  if (turn_.try_lock()) {
+    for (v1::SessionResponse news; end_.ok() && stream_->Readable();) Receive(news);
+    turn_.unlock();
+  }
+  return !unreported_ && (ended_ || (draining_ && live_tensors_ == 0));
+}
+
 absl::StatusOr<BatchResult> Session::Run(const Batch& batch) {
   const absl::MutexLock turn(turn_);
+  unreported_ = false;
   KILN_RETURN_IF_ERROR(std::exchange(deferred_, absl::OkStatus()));
   return Exchange(batch);
 }
@@ -52,17 +68,22 @@ absl::StatusOr<BatchResult> Session::Run(const Batch& batch) {
 absl::Status Session::RunAside(const Batch& batch) {
   const absl::MutexLock turn(turn_);
   if (enqueued_) deferred_ = Exchange({}).status();
+  // If it has ended, this call says so.
+  unreported_ = !deferred_.ok() && end_.ok();
   return Exchange(batch).status();
 }
 
 void Session::Enqueue(const v1::SessionRequest& launch) {
   const absl::MutexLock turn(turn_);
+  unreported_ = true;
   if (!deferred_.ok()) return;
   SendFrees();
   Promise(1);
   Send(launch);
   enqueued_ = true;
 }
+
+absl::Status Session::Wait() { return unreported_ ? Run({}).status() : absl::OkStatus(); }
 
 void Session::Free(uint64_t id) {
   {
@@ -76,10 +97,11 @@ void Session::Free(uint64_t id) {
 }
 
 absl::Status Session::Cancel() {
+  if (ended_) return absl::OkStatus();
   v1::CancelRequest request;
   request.set_session(name_);
   request.set_requests(requests_promised_);
-  return channel_->Call(request).status();
+  return channel_->Call(request, {.timeout = kPromptReply}).status();
 }
 
 absl::StatusOr<BatchResult> Session::Exchange(const Batch& batch) {
@@ -95,7 +117,8 @@ void Session::SendBatch(const Batch& batch) {
   Promise(total / kChunkBytes + 1);
 
   v1::SessionRequest request;
-  size_t room = kChunkBytes;
+  size_t room = kChunkBytes, sent = 0;
+  ProgressReporter reporter(channel_->progress());
   for (const auto& [tensor, array] : batch.uploads) {
     AddAllocate(tensor, array.type(), request);
     for (size_t offset = 0; offset < array.bytes().size() && end_.ok();) {
@@ -110,6 +133,7 @@ void Session::SendBatch(const Batch& batch) {
         Send(request);
         request.Clear();
         room = kChunkBytes;
+        reporter.Report({Progress::Doing::kSending, sent += kChunkBytes, total});
       }
     }
   }
@@ -124,10 +148,15 @@ void Session::SendBatch(const Batch& batch) {
 absl::StatusOr<BatchResult> Session::ReceiveReplies() {
   BatchResult result;
   absl::Status status;
-  for (v1::SessionResponse response; end_.ok() && stream_->Read(response);) {
+  ProgressReporter reporter(channel_->progress());
+  for (v1::SessionResponse response; Receive(response);) {
     for (const v1::Reply& reply : response.replies()) {
       if (reply.has_chunk()) {
-        status.Update(AppendChunk(reply.chunk(), result.arrays[reply.chunk().tensor()]));
+        Array& array = result.arrays[reply.chunk().tensor()];
+        status.Update(AppendChunk(reply.chunk(), array));
+        if (const size_t total = array.bytes.capacity(); total > kChunkBytes) {
+          reporter.Report({Progress::Doing::kReceiving, array.bytes.size(), total});
+        }
       }
       for (const uint64_t nanoseconds : reply.timings().nanoseconds()) {
         result.seconds.push_back(static_cast<double>(nanoseconds) / 1e9);
@@ -139,8 +168,6 @@ absl::StatusOr<BatchResult> Session::ReceiveReplies() {
       }
     }
   }
-  NoteEnd();
-  spent_ = true;
   return end_;
 }
 
@@ -163,8 +190,15 @@ void Session::SendFrees() {
   Send(request);
 }
 
+bool Session::Receive(v1::SessionResponse& response) {
+  if (end_.ok() && !stream_->Read(response)) NoteEnd();
+  if (response.draining()) draining_ = true;
+  return end_.ok();
+}
+
 void Session::NoteEnd() {
-  if (end_.ok()) end_ = DisconnectedError(stream_->Finish().message());
+  end_ = DisconnectedError(WhyEnded(*stream_).message());
+  ended_ = true;
 }
 
 }  // namespace kiln::client

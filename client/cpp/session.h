@@ -40,8 +40,9 @@ class Session {
 
   Session(std::shared_ptr<Channel> channel, std::unique_ptr<Stream> stream, std::string name);
 
-  // Whether it has ended, and said so.
-  bool spent() const { return spent_; }
+  Channel& channel() const { return *channel_; }
+  // Whether it has ended or soon will, and a new session could take its place unnoticed.
+  bool Spent() ABSL_LOCKS_EXCLUDED(turn_);
   // Tensors and kernels are numbered together.
   uint64_t NewId() { return ++last_id_; }
 
@@ -51,12 +52,15 @@ class Session {
   absl::Status RunAside(const Batch& batch) ABSL_LOCKS_EXCLUDED(turn_);
   // After a failure, launches are skipped until it has been returned.
   void Enqueue(const v1::SessionRequest& launch) ABSL_LOCKS_EXCLUDED(turn_);
+  absl::Status Wait() ABSL_LOCKS_EXCLUDED(turn_);
 
   // Neither waits for its turn.
   void Free(uint64_t id) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Cancel();
 
  private:
+  friend class Resource;
+
   absl::StatusOr<BatchResult> Exchange(const Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
   void SendBatch(const Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
   absl::StatusOr<BatchResult> ReceiveReplies() ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
@@ -65,13 +69,18 @@ class Session {
   // Does nothing once the stream has ended.
   void Send(const v1::SessionRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
   void SendFrees() ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
+  bool Receive(v1::SessionResponse& response) ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
   void NoteEnd() ABSL_EXCLUSIVE_LOCKS_REQUIRED(turn_);
 
   const std::shared_ptr<Channel> channel_;
   const std::string name_;
   std::atomic<uint64_t> last_id_ = 0;
   std::atomic<uint64_t> requests_promised_ = 0;
-  std::atomic<bool> spent_ = false;
+  std::atomic<uint64_t> live_tensors_ = 0;
+  std::atomic<bool> ended_ = false;
+  std::atomic<bool> draining_ = false;
+  // Whether a caller has yet to learn how enqueued launches went.
+  std::atomic<bool> unreported_ = false;
 
   absl::Mutex turn_ ABSL_ACQUIRED_BEFORE(mutex_);
   const std::unique_ptr<Stream> stream_ ABSL_PT_GUARDED_BY(turn_);
@@ -86,11 +95,18 @@ class Session {
 // A tensor or a loaded kernel, which its session holds until this is destroyed.
 class Resource {
  public:
-  explicit Resource(std::shared_ptr<Session> session)
-      : session_(std::move(session)), id_(session_->NewId()) {}
+  enum Kind : uint8_t { kTensor, kKernel };
+
+  Resource(std::shared_ptr<Session> session, Kind kind)
+      : session_(std::move(session)), id_(session_->NewId()), kind_(kind) {
+    if (kind_ == kTensor) ++session_->live_tensors_;
+  }
   Resource(const Resource&) = delete;
   Resource& operator=(const Resource&) = delete;
-  ~Resource() { session_->Free(id_); }
+  ~Resource() {
+    if (kind_ == kTensor) --session_->live_tensors_;
+    session_->Free(id_);
+  }
 
   Session& session() const { return *session_; }
   uint64_t id() const { return id_; }
@@ -98,6 +114,7 @@ class Resource {
  private:
   const std::shared_ptr<Session> session_;
   const uint64_t id_;
+  const Kind kind_;
 };
 
 void AddAllocate(uint64_t tensor, const TensorType& type, v1::SessionRequest& request);

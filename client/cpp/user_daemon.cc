@@ -18,20 +18,6 @@
 namespace kiln::client {
 namespace {
 
-std::string FindKilnd() {
-  if (const char* named = std::getenv("KILN_DAEMON"); named != nullptr && *named != '\0') {
-    return named;
-  }
-  std::error_code ignored;
-  const auto directory = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
-  // As installed, and as built.
-  for (const char* relative : {"kilnd", "../../server/kilnd"}) {
-    const std::filesystem::path candidate = (directory / relative).lexically_normal();
-    if (access(candidate.c_str(), X_OK) == 0) return candidate;
-  }
-  return "kilnd";
-}
-
 // Returns all that the program prints, on either stream.
 absl::StatusOr<std::string> OutputOf(std::string program, std::string flag) {
   int ends[2];
@@ -61,6 +47,20 @@ absl::StatusOr<std::string> OutputOf(std::string program, std::string flag) {
 }
 
 }  // namespace
+
+std::string FindKilnd() {
+  if (const char* named = std::getenv("KILN_DAEMON"); named != nullptr && *named != '\0') {
+    return named;
+  }
+  std::error_code ignored;
+  const auto directory = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  // As installed, and as built.
+  for (const char* relative : {"kilnd", "../../server/kilnd"}) {
+    const std::filesystem::path candidate = (directory / relative).lexically_normal();
+    if (access(candidate.c_str(), X_OK) == 0) return candidate;
+  }
+  return "kilnd";
+}
 
 absl::StatusOr<std::string> UserDaemonAddress(bool start) {
   const std::string kilnd = FindKilnd();

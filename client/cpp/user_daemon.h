@@ -7,8 +7,10 @@
 
 namespace kiln::client {
 
-// Asks kilnd, which is $KILN_DAEMON, or beside this program, or on PATH. With `start`, a daemon
-// serves at the address on return.
+// $KILN_DAEMON, or the kilnd beside this program, or else the bare name, to be found on PATH.
+std::string FindKilnd();
+
+// Asks that program. With `start`, a daemon serves at the address on return.
 absl::StatusOr<std::string> UserDaemonAddress(bool start);
 
 }  // namespace kiln::client

@@ -20,6 +20,10 @@ absl::Status CompileError(std::initializer_list<Mistakes> files);
 absl::Status LaunchError(const v1::SessionError& error);
 absl::Status LaunchError(v1::ErrorKind kind, std::string_view message, bool tensors_lost = false);
 
+// A call's failure, with the trailers that came with it. Either may be empty.
+absl::Status DaemonError(absl::Status status, std::string_view request_id,
+                         std::string_view retry_milliseconds);
+
 // The daemon cannot report this one, so it has no ErrorKind.
 absl::Status DisconnectedError(std::string_view reason);
 

@@ -1,0 +1,88 @@
+#include "client/cli/words.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "google/protobuf/message.h"
+
+namespace kiln::client {
+
+std::string Count(uint64_t count, std::string_view noun) {
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string Entries(uint64_t count) {
+  return absl::StrCat(count, count == 1 ? " entry" : " entries");
+}
+
+std::string Bytes(uint64_t bytes) {
+  std::string text = absl::StrCat(bytes, " B");
+  auto scaled = static_cast<double>(bytes);
+  for (const char* unit : {"KiB", "MiB", "GiB", "TiB"}) {
+    if ((scaled /= 1024) >= 1) text = absl::StrFormat("%.1f %s", scaled, unit);
+  }
+  return text;
+}
+
+std::string Roughly(absl::Duration duration) {
+  const std::pair<absl::Duration, const char*> units[] = {
+      {absl::Hours(24), " d"}, {absl::Hours(1), " h"}, {absl::Minutes(1), " min"}};
+  for (const auto& [unit, name] : units) {
+    if (duration >= unit) return absl::StrCat(duration / unit, name);
+  }
+  return absl::StrCat(absl::ToInt64Seconds(duration), " s");
+}
+
+std::string_view ShortId(std::string_view id) { return id.substr(0, 12); }
+
+std::string Printable(std::string_view name) { return absl::Utf8SafeCHexEscape(name); }
+
+Report DescribeSide(const std::string& file, const Difference::Side& side) {
+  return {absl::StrCat(file, side.line == 0 ? "" : absl::StrCat(":", side.line), ": ",
+                       absl::StrReplaceAll(side.text, {{"\n", "\n    "}}), "\n"),
+          Json::Object({{"file", file}, {"line", side.line}, {"text", side.text}})};
+}
+
+Report DescribeFields(const google::protobuf::Message& message, std::string_view prefix) {
+  using google::protobuf::FieldDescriptor;
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::string text;
+  Json::Members members;
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const FieldDescriptor* field = message.GetDescriptor()->field(i);
+    const std::string path = absl::StrCat(prefix, field->name());
+    const auto add = [&](const auto& value) {
+      absl::StrAppendFormat(&text, "%-20s %v\n", path, value);
+      members.emplace_back(field->name(), value);
+    };
+    switch (field->cpp_type()) {
+      case FieldDescriptor::CPPTYPE_MESSAGE: {
+        Report nested = DescribeFields(reflection.GetMessage(message, field), path + ".");
+        text += nested.text;
+        members.emplace_back(field->name(), std::move(nested.json));
+        break;
+      }
+      case FieldDescriptor::CPPTYPE_STRING:
+        add(reflection.GetString(message, field));
+        break;
+      case FieldDescriptor::CPPTYPE_UINT32:
+        add(reflection.GetUInt32(message, field));
+        break;
+      case FieldDescriptor::CPPTYPE_UINT64:
+        add(reflection.GetUInt64(message, field));
+        break;
+      case FieldDescriptor::CPPTYPE_DOUBLE:
+        add(reflection.GetDouble(message, field));
+        break;
+      case FieldDescriptor::CPPTYPE_BOOL:
+        add(reflection.GetBool(message, field));
+        break;
+      default:
+        break;
+    }
+  }
+  return {text, Json::Object(members)};
+}
+
+}  // namespace kiln::client

@@ -1,0 +1,25 @@
+// What a client trusts, and how it proves who it is.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/connect_options.h"
+
+namespace kiln::client {
+
+// The certificates and the key are PEM. Each member is empty if it was not given.
+struct Credentials {
+  static absl::StatusOr<Credentials> Load(const ConnectOptions& options);
+
+  std::string token;
+  std::string server_ca;
+  std::string client_cert;
+  std::string client_key;
+  bool insecure = false;
+};
+
+// `given`, unless it is empty; else the variable's value, if it has one.
+std::string Setting(const std::string& given, const char* variable);
+
+}  // namespace kiln::client
