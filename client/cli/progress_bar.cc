@@ -34,13 +34,18 @@ void Draw(const Progress& progress) {
 
 void DrawBar(std::string_view doing, uint64_t done, uint64_t total, std::string_view unit) {
   namespace option = indicators::option;
+  std::string count;
+  if (total != 0) {
+    count = absl::StrCat(done, "/", total, " ", unit);
+  } else if (done != 0) {
+    count = absl::StrCat(done, " ", unit);
+  }
   // The library pads to stdout's width and ends a full bar's line, so it draws aside.
   std::ostringstream line;
   indicators::ProgressBar bar(
       option::Stream{line}, option::BarWidth{kWidth}, option::PrefixText{absl::StrCat(doing, " ")},
-      option::PostfixText{total == 0 ? "" : absl::StrCat(done, "/", total, " ", unit)},
-      option::MaxProgress{std::max<size_t>(total, 1)});
-  bar.set_progress(done);
+      option::PostfixText{count}, option::MaxProgress{std::max<size_t>(total, 1)});
+  bar.set_progress(std::min(done, total));
   std::cerr << absl::StrCat(kEraseLine, absl::StripAsciiWhitespace(line.view()));
 }
 

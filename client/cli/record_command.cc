@@ -45,11 +45,15 @@ void SetVariables(const ConnectOptions& options) {
   const auto set = [](const char* name, const std::string& value) {
     if (!value.empty()) setenv(name, value.c_str(), 1);
   };
+  // The command may change its directory.
+  const auto set_path = [&](const char* name, const std::string& path) {
+    if (!path.empty()) set(name, std::filesystem::absolute(path));
+  };
   set("KILN_ADDRESS", options.address);
   set("KILN_TOKEN", options.token);
-  set("KILN_SERVER_CA", options.server_ca);
-  set("KILN_CLIENT_CERT", options.client_cert);
-  set("KILN_CLIENT_KEY", options.client_key);
+  set_path("KILN_SERVER_CA", options.server_ca);
+  set_path("KILN_CLIENT_CERT", options.client_cert);
+  set_path("KILN_CLIENT_KEY", options.client_key);
   if (options.insecure) set("KILN_INSECURE", *options.insecure ? "1" : "0");
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/status_macros.h"
 #include "client/cpp/connection.h"
+#include "client/cpp/progress_reporter.h"
 
 namespace kiln::client {
 namespace {
@@ -38,11 +39,15 @@ absl::StatusOr<v1::VerifyResponse> Cache::Verify(const v1::Selection& selection)
 absl::Status Cache::Export(const v1::Selection& selection,
                            const std::function<absl::Status(const v1::PackedEntry&)>& take) const {
   KILN_RETURN_IF_ERROR(connection_->CheckProcess());
-  const std::unique_ptr<Stream> stream = connection_->channel()->OpenStream<v1::ExportRequest>();
+  const std::shared_ptr<Channel> channel = connection_->channel();
+  const std::unique_ptr<Stream> stream = channel->OpenStream<v1::ExportRequest>();
   stream->Write(Selecting<v1::ExportRequest>(selection));
   stream->EndWrites();
+  ProgressReporter reporter(channel->progress());
+  uint64_t bytes = 0;
   for (v1::ExportResponse response; stream->Read(response);) {
     KILN_RETURN_IF_ERROR(take(response.entry()));
+    reporter.Report({Progress::Doing::kReceiving, bytes += response.entry().content().size()});
   }
   return stream->Finish();
 }
@@ -50,10 +55,14 @@ absl::Status Cache::Export(const v1::Selection& selection,
 absl::StatusOr<v1::ImportResponse> Cache::Import(
     const std::function<absl::StatusOr<bool>(v1::PackedEntry&)>& next) const {
   KILN_RETURN_IF_ERROR(connection_->CheckProcess());
-  const std::unique_ptr<Stream> stream = connection_->channel()->OpenStream<v1::ImportRequest>();
+  const std::shared_ptr<Channel> channel = connection_->channel();
+  const std::unique_ptr<Stream> stream = channel->OpenStream<v1::ImportRequest>();
+  ProgressReporter reporter(channel->progress());
+  uint64_t bytes = 0;
   for (v1::ImportRequest request;;) {
     KILN_ASSIGN_OR_RETURN(const bool more, next(*request.mutable_entry()));
     if (!more || !stream->Write(request)) break;
+    reporter.Report({Progress::Doing::kSending, bytes += request.entry().content().size()});
   }
   stream->EndWrites();
   v1::ImportResponse response;
