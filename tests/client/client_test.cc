@@ -2,6 +2,7 @@
 #include "client/cpp/client.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <csignal>
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "client/cpp/builder/builder.h"
 #include "gmock/gmock.h"
@@ -279,7 +281,7 @@ TEST_F(ClientTest, ReconnectsAndResubmitsAfterTheDaemonAndItsCacheAreLost) {
   const Tensor x = Zeros(1);
   kill(static_cast<pid_t>(client_.Status().value().pid()), SIGKILL);
   absl::Status status;
-  while (status.ok()) status = client_.Wait();
+  while (status.ok()) status = x.Read().status();
   EXPECT_EQ(KindOf(status), "disconnected");
   std::filesystem::remove_all(directory_.path + "/cache");
 
@@ -287,6 +289,55 @@ TEST_F(ClientTest, ReconnectsAndResubmitsAfterTheDaemonAndItsCacheAreLost) {
   ASSERT_OK(shift_({Zeros(1), 3, Output{&y}}));
   EXPECT_THAT(Integers(y), ElementsAre(3));
   EXPECT_EQ(KindOf(shift_({x, 3, Output{&y}})), "tensor_lost");
+}
+
+TEST_F(ClientTest, ADrainIsInvisibleBetweenCalls) {
+  const uint32_t first = client_.Status().value().pid();
+  std::vector<int32_t> x = {0};
+  const auto count = [&] { return shift_({ArrayView(x, {1}), 1, ArrayView(x, {1})}); };
+  ASSERT_OK(count());
+  kill(static_cast<pid_t>(first), SIGTERM);
+  // Each launch would keep the old session from ever being idle.
+  int32_t launches = 1;
+  for (; client_.Status().value().pid() == first; ++launches) ASSERT_OK(count());
+  ASSERT_OK(count());
+  EXPECT_THAT(x, ElementsAre(launches + 1));
+}
+
+TEST_F(ClientTest, LaunchesEnqueuedOnALostDaemonAreReportedOnce) {
+  ASSERT_OK(spin_.Enqueue({client_.Zeros({DType::kFloat32, {1}}).value()}));
+  kill(static_cast<pid_t>(client_.Status().value().pid()), SIGKILL);
+  EXPECT_EQ(KindOf(client_.Wait()), "disconnected");
+  ASSERT_OK(client_.Wait());
+  Array y;
+  ASSERT_OK(shift_({Zeros(1), 3, Output{&y}}));
+}
+
+TEST_F(ClientTest, AnotherThreadCancelsACompileThatReportsItsProgress) {
+  constexpr int kKernels = 2000;
+  std::string script = "@I.ir_module\nclass Module:\n";
+  for (int i = 0; i < kKernels; ++i) {
+    absl::StrAppend(&script, "  @T.prim_func\n  def f", i, "(y: T.Buffer((999,), 'float32')):\n",
+                    "    for i in range(999):\n      y[i] = T.exp(y[i]) + ", i, ".0\n");
+  }
+  std::atomic<uint64_t> total = 0;
+  const Client watched =
+      Client::Connect({.progress = [&](const Progress& now) { total = now.total; }}).value();
+  auto compile = std::async(std::launch::async, [&] { return watched.Compile({script}).status(); });
+  while (compile.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+    if (total == kKernels) ASSERT_OK(watched.Cancel());
+  }
+  EXPECT_TRUE(absl::IsCancelled(compile.get()));
+  EXPECT_EQ(total, 0);
+  ASSERT_OK(watched.Compile({kScript}).status());
+}
+
+TEST_F(ClientTest, AHandlesRecipeGivesItAgain) {
+  const CompileOptions options = {.target = "interpreter", .opt = 1, .check = Check::kNone};
+  const std::string handle = client_.Compile({kScript}, options)->handle();
+  const Recipe recipe = client_.RecipeOf(handle).value();
+  EXPECT_EQ(recipe.options, options);
+  EXPECT_EQ(client_.Compile({recipe.script}, recipe.options)->handle(), handle);
 }
 
 TEST(Connect, FailsOnAddressesThatCannotAnswer) {

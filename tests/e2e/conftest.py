@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import json
 import shlex
 import tempfile
@@ -89,18 +90,23 @@ def client(shared_daemon):
 
 
 @pytest.fixture
-def cli(shared_daemon, tmp_path, monkeypatch):
-    """Runs a command line in an empty directory, and checks its exit code."""
+def cli_for(tmp_path, monkeypatch):
+    """Runs a daemon's command lines in an empty directory, and checks their exit codes."""
     monkeypatch.chdir(tmp_path)
 
-    def run(line, code=0):
-        result = run_kiln(*shlex.split(line), "--address", shared_daemon.address)
+    def run(daemon, line, code=0):
+        result = run_kiln(*shlex.split(line), "--address", daemon.address)
         assert result.returncode == code, result.stderr
         if "--json" in line:
             return json.loads(result.stdout)
         return result.stderr if code > 1 else result.stdout
 
-    return run
+    return lambda daemon: functools.partial(run, daemon)
+
+
+@pytest.fixture
+def cli(shared_daemon, cli_for):
+    return cli_for(shared_daemon)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -37,6 +38,12 @@ def alive(pid):
 def cpu_seconds(pid):
     stat = _stat(pid)
     return (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK") if stat else 0
+
+
+def proc_status(task):
+    """The fields of /proc/TASK/status."""
+    lines = Path(f"/proc/{task}/status").read_text().splitlines()
+    return {name: value.strip() for name, value in (line.split(":", 1) for line in lines)}
 
 
 def children(parent, name=""):
@@ -82,10 +89,11 @@ def run_kiln(*arguments, **options):
 class Daemon:
     """A kilnd whose socket and cache are in `directory`."""
 
-    def __init__(self, directory, *flags, address=None):
+    def __init__(self, directory, *flags, address=None, credentials=None):
         self.address = address or f"unix:{directory}/kilnd.sock"
         self.cache = directory / "cache"
         self._flags = flags
+        self._credentials = credentials or {}
         self.start()
 
     @property
@@ -106,11 +114,24 @@ class Daemon:
         self.start()
 
     def connect(self):
-        return kiln.connect(self.address)
+        return kiln.connect(self.address, **self._credentials)
 
     def status(self):
         with self.connect() as client:
             return client.status()
+
+    def jobs(self):
+        status = self.status()
+        return status.running_jobs + status.queued_jobs
+
+    def stall(self, *sources):
+        """Reads the sources, then stops the workers. With --workers 1, no compile can end."""
+        with self.connect() as client:
+            for source in sources:
+                client.digest(source)
+            client.compile("@T.prim_func\ndef wake_a_worker():\n    T.evaluate(0)\n")
+        for worker in children(self.pid, "worker"):
+            os.kill(worker, signal.SIGSTOP)
 
     def spinning_executor(self):
         """Waits for an executor to be well into a kernel."""
