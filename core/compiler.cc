@@ -1,4 +1,4 @@
-// The entry points that take a canonical function.
+// The entry points that compile a canonical function.
 #include "core/compiler.h"
 
 #include <algorithm>

@@ -1,7 +1,9 @@
 // The compiler's entry points. All are pure functions, safe to call from any thread.
 #pragma once
 
+#include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kiln/v1/inspect.pb.h"
@@ -21,6 +23,19 @@ v1::Comparison CompareSources(const v1::Source& a, const v1::Source& b);
 // Makes diagnostics of refusals, given with only their lines and messages.
 v1::CanonicalModule QuoteRefusals(
     const v1::Source& source, const google::protobuf::RepeatedPtrField<v1::Diagnostic>& refusals);
+
+// ---- On canonical functions, with their names. Bad IR is INVALID_ARGUMENT.
+
+// As one module, whose digest is theirs.
+absl::StatusOr<v1::Formatted> FormatFunctions(
+    const google::protobuf::RepeatedPtrField<v1::CanonicalFunction>& functions,
+    std::string_view form);
+
+absl::StatusOr<v1::Comparison> CompareFunctions(const v1::CanonicalFunction& a,
+                                                const v1::CanonicalFunction& b);
+
+// See sketch.h.
+absl::StatusOr<std::vector<uint32_t>> SketchFunction(std::string_view canonical_ir);
 
 // ---- On a canonical function. `target` is resolved: "interpreter", or "cpu:" and a CPU that LLVM
 // knows, such as "cpu:x86-64-v3". A bad target, option, stage or pass is INVALID_ARGUMENT. What the

@@ -1,14 +1,17 @@
-// The entry points that take a source.
+// The entry points that read, write and compare, and compile nothing.
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "core/compiler.h"
 #include "core/formats/canonical.h"
 #include "core/formats/compare.h"
 #include "core/formats/printer.h"
+#include "core/formats/sketch.h"
 #include "core/formats/source.h"
 #include "core/formats/wire.h"
 #include "core/ir/error_codes.h"
@@ -53,6 +56,32 @@ void Describe(const Difference::Side& side, v1::Difference::Side& out) {
   out.set_line(side.line);
 }
 
+v1::Comparison Compare(Node a, Node b) {
+  v1::Comparison comparison;
+  if (const std::optional<Difference> found = FindDifference(a, b)) {
+    v1::Difference& difference = *comparison.mutable_difference();
+    difference.set_path(found->path);
+    Describe(found->a, *difference.mutable_a());
+    Describe(found->b, *difference.mutable_b());
+  }
+  return comparison;
+}
+
+// In a canonical function, a node has its number for a line.
+void RestoreLine(const v1::NameTable& names, v1::Difference::Side& side) {
+  const auto found = names.lines().find(side.line());
+  side.set_line(found == names.lines().end() ? 0 : found->second);
+}
+
+using Writer = std::string (*)(Node module);
+
+absl::StatusOr<Writer> WriterOf(std::string_view form) {
+  if (form.empty() || form == "script") return &PrintScript;
+  if (form == "protobuf") return +[](Node module) { return WriteWire(module); };
+  return absl::InvalidArgumentError(
+      absl::StrCat("the form must be script or protobuf, not '", form, "'"));
+}
+
 }  // namespace
 
 v1::CanonicalModule DigestSource(const v1::Source& source) {
@@ -63,16 +92,27 @@ v1::CanonicalModule DigestSource(const v1::Source& source) {
 }
 
 absl::StatusOr<v1::Formatted> FormatSource(const v1::Source& source, std::string_view form) {
-  const bool as_script = form.empty() || form == "script";
-  if (!as_script && form != "protobuf") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the form must be script or protobuf, not '", form, "'"));
-  }
+  KILN_ASSIGN_OR_RETURN(const Writer write, WriterOf(form));
   Store store;
   v1::Formatted formatted;
   if (const Module module = Read(store, source, *formatted.mutable_diagnostics())) {
-    formatted.set_data(as_script ? PrintScript(module) : WriteWire(module));
+    formatted.set_data(write(module));
   }
+  return formatted;
+}
+
+absl::StatusOr<v1::Formatted> FormatFunctions(
+    const google::protobuf::RepeatedPtrField<v1::CanonicalFunction>& functions,
+    std::string_view form) {
+  KILN_ASSIGN_OR_RETURN(const Writer write, WriterOf(form));
+  Store store;
+  Nodes loaded;
+  for (const v1::CanonicalFunction& function : functions) {
+    KILN_ASSIGN_OR_RETURN(loaded.emplace_back(),
+                          LoadCanonical(store, function.ir(), &function.names()));
+  }
+  v1::Formatted formatted;
+  formatted.set_data(write(Module::Make(store, {.functions = std::move(loaded)})));
   return formatted;
 }
 
@@ -82,14 +122,26 @@ v1::Comparison CompareSources(const v1::Source& a, const v1::Source& b) {
   v1::Comparison comparison;
   const Module first = Read(a_store, a, *comparison.mutable_a_diagnostics());
   const Module second = Read(b_store, b, *comparison.mutable_b_diagnostics());
-  if (!first || !second) return comparison;
-  if (const std::optional<Difference> found = FindDifference(first, second)) {
-    v1::Difference& difference = *comparison.mutable_difference();
-    difference.set_path(found->path);
-    Describe(found->a, *difference.mutable_a());
-    Describe(found->b, *difference.mutable_b());
+  return first && second ? Compare(first, second) : comparison;
+}
+
+absl::StatusOr<v1::Comparison> CompareFunctions(const v1::CanonicalFunction& a,
+                                                const v1::CanonicalFunction& b) {
+  Store a_store, b_store;
+  KILN_ASSIGN_OR_RETURN(const Function first, LoadCanonical(a_store, a.ir(), &a.names()));
+  KILN_ASSIGN_OR_RETURN(const Function second, LoadCanonical(b_store, b.ir(), &b.names()));
+  v1::Comparison comparison = Compare(first, second);
+  if (comparison.has_difference()) {
+    RestoreLine(a.names(), *comparison.mutable_difference()->mutable_a());
+    RestoreLine(b.names(), *comparison.mutable_difference()->mutable_b());
   }
   return comparison;
+}
+
+absl::StatusOr<std::vector<uint32_t>> SketchFunction(std::string_view canonical_ir) {
+  Store store;
+  KILN_ASSIGN_OR_RETURN(const Function function, LoadCanonical(store, canonical_ir));
+  return Sketch(function);
 }
 
 v1::CanonicalModule QuoteRefusals(const v1::Source& source, const Diagnostics& refusals) {

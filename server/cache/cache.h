@@ -1,48 +1,94 @@
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/synchronization/mutex.h"
+#include "server/cache/cluster_tier.h"
 #include "server/cache/disk_tier.h"
+#include "server/cache/entry.h"
 #include "server/cache/memory_tier.h"
-#include "server/cache/tier.h"
 
 namespace kiln::server {
 
-// Each kind has hashes of its own, so that a client's handle can name nothing but a module.
-enum class EntryKind : uint8_t {
-  kSource,    // A CanonicalModule without IR, by the hash of a source and the toolchain.
-  kFunction,  // Canonical IR, by its digest.
-  kKernel,    // A KernelImage, by its key.
-  kModule,    // A Manifest, by its handle.
-};
+enum class Tier : uint8_t { kMemory, kDisk, kCluster };
 
-// Memory in front of disk. Nothing here fails: trouble is a counted miss. Thread-safe.
+inline constexpr Tier kTiers[] = {Tier::kMemory, Tier::kDisk, Tier::kCluster};
+std::string_view TierName(Tier tier);
+
+// Memory, in front of disk, in front of the cluster if there is one. Nothing here fails: trouble is
+// a counted miss. Thread-safe.
 class Cache {
  public:
   struct Lookup {
     Blob blob;  // Null on a miss.
-    bool from_disk = false;
+    Tier tier = Tier::kMemory;
   };
 
-  Cache(const std::filesystem::path& directory, Budget memory, Budget disk)
-      : memory_(memory), disk_(directory, disk) {}
+  struct Listed {
+    EntryId id;
+    std::vector<Tier> tiers;
+    uint64_t bytes = 0;
+    absl::Time used = absl::UnixEpoch();
+  };
 
-  // A hit in memory makes no system call. `hash` may be anything.
-  Lookup Get(EntryKind kind, std::string_view hash);
-  // The entry is on disk when this returns. `hash` must satisfy IsHash.
-  Blob Put(EntryKind kind, std::string_view hash, std::string content);
+  Cache(const std::filesystem::path& directory, Budget memory, Budget disk,
+        std::unique_ptr<ClusterTier> cluster = nullptr);
 
-  // Tells the disk tier of the hits in memory, so that it evicts those last. Call it now and then.
+  // A hit moves up to the nearer tiers, and one in memory makes no system call. The hash may be
+  // anything.
+  Lookup Get(const EntryId& id) { return Find(id, /*counts_misses=*/true); }
+  // For an entry that has just missed, and should not count as missing again.
+  Lookup GetAgain(const EntryId& id) { return Find(id, /*counts_misses=*/false); }
+  // For looking at the cache: this is no use of the entry, and changes no counts or order.
+  Lookup Peek(const EntryId& id);
+  Reading Read(Tier tier, const EntryId& id);
+  std::vector<Listed> ListLocally() const;
+
+  // The entry is in every tier that works when this returns. The hash must satisfy IsHash.
+  Blob Put(const EntryId& id, std::string content);
+  // It reaches the cluster only once it is used.
+  Blob PutLocally(const EntryId& id, std::string content);
+  void RemoveLocally(const EntryId& id);
+
+  // Tells the farther tiers which entries were used, so that they evict those last, and gives them
+  // any that they lack. Call it now and then.
   void Sync();
 
-  TierStats memory_stats() const { return memory_.stats(); }
-  TierStats disk_stats() { return disk_.stats(); }
+  TierStats stats(Tier tier);
+  const MemoryTier& memory() const { return memory_; }
+  const DiskTier& disk() const { return disk_; }
+  // May be null.
+  ClusterTier* cluster() { return cluster_.get(); }
 
  private:
+  struct Counts {
+    std::atomic<uint64_t> hits = 0;
+    std::atomic<uint64_t> misses = 0;
+  };
+
+  Lookup Find(const EntryId& id, bool counts_misses);
+  void Share(std::vector<ClusterTier::Named> entries);
+  void ShareLater(const std::string& name);
+
   MemoryTier memory_;
   DiskTier disk_;
+  const std::unique_ptr<ClusterTier> cluster_;
+  std::array<Counts, std::size(kTiers)> counts_;
+
+  // Held so that a Sync cannot restore what is being removed.
+  absl::Mutex syncing_;
+  absl::Mutex mutex_ ABSL_ACQUIRED_AFTER(syncing_);
+  // What was made or used while the store was down.
+  absl::flat_hash_set<std::string> unshared_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace kiln::server

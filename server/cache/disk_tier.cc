@@ -49,28 +49,6 @@ Budget operator-(const Budget& a, const Budget& b) {
   return {a.bytes - b.bytes, a.entries - b.entries};
 }
 
-struct File {
-  std::string path;
-  uint64_t bytes;
-  absl::Time used;
-};
-
-// Every file that is named like an entry. Whatever else is there is not the cache's to touch.
-std::vector<File> ListFiles(const fs::path& root) {
-  std::vector<File> files;
-  std::error_code error;
-  for (fs::recursive_directory_iterator it(root, fs::directory_options::skip_permission_denied,
-                                           error);
-       !error && it != fs::end(it); it.increment(error)) {
-    struct stat status{};
-    if (!IsHash(it->path().filename().native().substr(0, kHashDigits))) continue;
-    if (lstat(it->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-    files.push_back({it->path(), static_cast<uint64_t>(status.st_size),
-                     absl::TimeFromTimespec(status.st_mtim)});
-  }
-  return files;
-}
-
 }  // namespace
 
 DiskTier::DiskTier(const fs::path& directory, Budget budget)
@@ -80,31 +58,28 @@ fs::path DiskTier::PathOf(const std::string& name) const {
   return root_ / name.substr(0, 2) / name;
 }
 
-Blob DiskTier::Get(const std::string& name) {
+Reading DiskTier::Read(const std::string& name) {
   const fs::path path = PathOf(name);
-  std::error_code error;
-  const uintmax_t bytes = fs::file_size(path, error);
-  std::ifstream file;
-  if (!error) file.open(path, std::ios::binary);
-  if (!file.is_open()) {
-    ++misses_;
-    return nullptr;
-  }
-  if (bytes >= kHeaderBytes && bytes <= budget_.bytes) {
+  // Measured once it is open, since a rename may replace it meanwhile.
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  if (!file.is_open()) return {};
+  if (const uint64_t bytes = file.tellg(); bytes >= kHeaderBytes && bytes <= budget_.bytes) {
     std::string header(kHeaderBytes, '\0');
     auto content = std::make_shared<std::string>(bytes - kHeaderBytes, '\0');
-    file.read(header.data(), header.size()).read(content->data(), content->size());
-    if (file && header == Header(name, *content)) {
-      Touch(name);
-      ++hits_;
-      return content;
-    }
+    file.seekg(0).read(header.data(), header.size()).read(content->data(), content->size());
+    if (file && header == Header(name, *content)) return {std::move(content)};
   }
   spdlog::warn("dropping the damaged cache entry {}", path.native());
-  fs::remove(path, error);
+  std::remove(path.c_str());
   ++errors_;
-  ++misses_;
-  return nullptr;
+  return {.damaged = true};
+}
+
+std::string DiskTier::ReadStart(const std::string& name, size_t bytes) const {
+  std::string start(bytes, '\0');
+  std::ifstream file(PathOf(name), std::ios::binary);
+  start.resize(file.seekg(kHeaderBytes).read(start.data(), start.size()).gcount());
+  return start;
 }
 
 void DiskTier::Put(const std::string& name, std::string_view content) {
@@ -152,15 +127,44 @@ bool DiskTier::Touch(const std::string& name) {
   return utimensat(AT_FDCWD, PathOf(name).c_str(), nullptr, 0) == 0 || errno != ENOENT;
 }
 
+void DiskTier::Remove(const std::string& name) {
+  std::remove(PathOf(name).c_str());
+  const absl::MutexLock lock(mutex_);
+  surveyed_.reset();
+}
+
+std::vector<DiskTier::File> DiskTier::List() const {
+  std::vector<File> files;
+  std::error_code error;
+  for (fs::recursive_directory_iterator it(root_, fs::directory_options::skip_permission_denied,
+                                           error);
+       !error && it != fs::end(it); it.increment(error)) {
+    struct stat status{};
+    std::string name = it->path().filename();
+    if (!IsHash(name.substr(0, kHashDigits)) || it->path() != PathOf(name)) continue;
+    if (lstat(it->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    files.push_back({std::move(name), static_cast<uint64_t>(status.st_size),
+                     absl::TimeFromTimespec(status.st_mtim)});
+  }
+  return files;
+}
+
+absl::Status DiskTier::TryWriting() const {
+  const std::string name = absl::StrCat(Hash({RandomName()}), kPartial);
+  absl::Status status = Write(name, "");
+  std::remove(PathOf(name).c_str());
+  return status;
+}
+
 void DiskTier::Survey() {
   std::vector<File> entries;
   Budget usage;
-  for (File& file : ListFiles(root_)) {
-    if (!absl::StrContains(fs::path(file.path).filename().native(), kPartial)) {
+  for (File& file : List()) {
+    if (!absl::StrContains(file.name, kPartial)) {
       usage = usage + Budget{file.bytes, 1};
       entries.push_back(std::move(file));
     } else if (absl::Now() - file.used > kAbandonedAfter) {
-      std::remove(file.path.c_str());
+      std::remove(PathOf(file.name).c_str());
     }
   }
   if (Exceeds(usage, budget_)) {
@@ -168,7 +172,7 @@ void DiskTier::Survey() {
     for (const File& entry : entries) {
       // Leave room, so that the next write needs no survey.
       if (!Exceeds(usage, budget_ - Tenth(budget_))) break;
-      if (std::remove(entry.path.c_str()) == 0) ++evictions_;
+      if (std::remove(PathOf(entry.name).c_str()) == 0) ++evictions_;
       usage = usage - Budget{entry.bytes, 1};
     }
   }
@@ -180,7 +184,8 @@ TierStats DiskTier::stats() {
   const absl::MutexLock lock(mutex_);
   if (!surveyed_) Survey();
   const Budget usage = *surveyed_ + written_since_;
-  return {usage.bytes, usage.entries, hits_, misses_, evictions_, errors_};
+  return {
+      .bytes = usage.bytes, .entries = usage.entries, .evictions = evictions_, .errors = errors_};
 }
 
 }  // namespace kiln::server

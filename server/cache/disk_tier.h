@@ -6,11 +6,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
-#include "server/cache/tier.h"
+#include "server/cache/entry.h"
 
 namespace kiln::server {
 
@@ -21,15 +22,29 @@ namespace kiln::server {
 // counts its own writes; each other process can pass the budget unseen by at most a tenth.
 class DiskTier {
  public:
+  struct File {
+    std::string name;
+    uint64_t bytes;
+    absl::Time used;
+  };
+
   DiskTier(const std::filesystem::path& directory, Budget budget);
 
-  // Null on a miss. A damaged entry is one, and is removed. Never waits for a survey.
-  Blob Get(const std::string& name);
+  // A damaged entry is counted and removed. Never waits for a survey.
+  Reading Read(const std::string& name);
+  // The start of an entry's content, unchecked. Empty if there is none.
+  std::string ReadStart(const std::string& name, size_t bytes) const;
   // An error is only counted and logged.
   void Put(const std::string& name, std::string_view content);
   // Records a use. False if there is no such entry.
   bool Touch(const std::string& name);
+  void Remove(const std::string& name);
 
+  // Every file that is named like an entry, or like one that is being written. Whatever else is
+  // there is not the cache's to touch.
+  std::vector<File> List() const;
+  // Writes a file where entries go, and removes it.
+  absl::Status TryWriting() const;
   TierStats stats();
 
  private:
@@ -40,8 +55,6 @@ class DiskTier {
 
   const std::filesystem::path root_;
   const Budget budget_;
-  std::atomic<uint64_t> hits_ = 0;
-  std::atomic<uint64_t> misses_ = 0;
   std::atomic<uint64_t> errors_ = 0;
 
   absl::Mutex mutex_;

@@ -10,42 +10,58 @@ uint64_t Cost(const Blob& blob) { return blob->size() + 384; }
 
 }  // namespace
 
-Blob MemoryTier::Get(const std::string& name) {
+Blob MemoryTier::Use(const std::string& name) {
   const absl::MutexLock lock(mutex_);
   const Blob* blob = entries_.Find(name);
-  if (blob == nullptr) {
-    ++stats_.misses;
-    return nullptr;
-  }
-  ++stats_.hits;
-  hits_.try_emplace(name, *blob);
+  if (blob == nullptr) return nullptr;
+  used_.try_emplace(name, *blob);
   return *blob;
+}
+
+Blob MemoryTier::Peek(const std::string& name) const {
+  const absl::MutexLock lock(mutex_);
+  const Blob* blob = entries_.Peek(name);
+  return blob == nullptr ? nullptr : *blob;
 }
 
 void MemoryTier::Put(const std::string& name, Blob blob) {
   if (Cost(blob) > budget_.bytes) return;
   const absl::MutexLock lock(mutex_);
-  if (const Blob* old = entries_.Find(name)) {
-    stats_.bytes -= Cost(*old);
-    entries_.Erase(name);
-  }
+  Erase(name);
   stats_.bytes += Cost(blob);
   entries_.Insert(name, std::move(blob));
   while (stats_.bytes > budget_.bytes || entries_.size() > budget_.entries) {
     stats_.bytes -= Cost(entries_.PopOldest());
     ++stats_.evictions;
   }
-  stats_.entries = entries_.size();
 }
 
-absl::flat_hash_map<std::string, Blob> MemoryTier::TakeHits() {
+void MemoryTier::Remove(const std::string& name) {
   const absl::MutexLock lock(mutex_);
-  return std::exchange(hits_, {});
+  Erase(name);
+  used_.erase(name);
+}
+
+void MemoryTier::Erase(const std::string& name) {
+  if (const Blob* old = entries_.Peek(name)) stats_.bytes -= Cost(*old);
+  entries_.Erase(name);
+}
+
+std::vector<std::pair<std::string, Blob>> MemoryTier::List() const {
+  const absl::MutexLock lock(mutex_);
+  return {entries_.begin(), entries_.end()};
+}
+
+absl::flat_hash_map<std::string, Blob> MemoryTier::TakeUsed() {
+  const absl::MutexLock lock(mutex_);
+  return std::exchange(used_, {});
 }
 
 TierStats MemoryTier::stats() const {
   const absl::MutexLock lock(mutex_);
-  return stats_;
+  TierStats stats = stats_;
+  stats.entries = entries_.size();
+  return stats;
 }
 
 }  // namespace kiln::server

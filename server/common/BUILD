@@ -16,6 +16,9 @@ cc_library(
         "descriptor.h",
         "lru.h",
         "resources.h",
+        "scoped.h",
+        "stopwatch.h",
+        "text.h",
     ],
     deps = [
         "//base:status_macros",

@@ -3,8 +3,10 @@
 // The EVP interface would load OpenSSL's providers: megabytes and milliseconds, for the same code.
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
+#include <sys/random.h>
 
 #include <cstdint>
+#include <cstdlib>
 
 #include "absl/strings/escaping.h"
 
@@ -26,6 +28,13 @@ std::string Hash(std::span<const std::string_view> parts) {
 bool IsHash(std::string_view text) {
   return text.size() == kHashDigits &&
          text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+std::string RandomName() {
+  char bits[16];
+  // So few bytes come whole, and no signal interrupts them.
+  if (getrandom(bits, sizeof bits, 0) != sizeof bits) std::abort();
+  return absl::BytesToHexString({bits, sizeof bits});
 }
 
 }  // namespace kiln::server

@@ -17,4 +17,7 @@ inline std::string Hash(std::initializer_list<std::string_view> parts) {
 // Whether `text` looks like a result of Hash, and so is safe as a file's name.
 bool IsHash(std::string_view text);
 
+// 128 bits that nobody can guess, in hexadecimal.
+std::string RandomName();
+
 }  // namespace kiln::server

@@ -22,6 +22,16 @@ class Lru {
     return &found->second->second;
   }
 
+  // Likewise, but not a use.
+  const Value* Peek(const Key& key) const {
+    const auto found = index_.find(key);
+    return found == index_.end() ? nullptr : &found->second->second;
+  }
+
+  // Oldest first.
+  auto begin() const { return entries_.begin(); }
+  auto end() const { return entries_.end(); }
+
   // `key` must be new.
   Value& Insert(const Key& key, Value value) {
     index_[key] = entries_.emplace(entries_.end(), key, std::move(value));

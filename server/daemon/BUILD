@@ -1,73 +1,75 @@
-package(default_visibility = ["//tests/server:__pkg__"])
-
 cc_library(
     name = "daemon",
     srcs = [
         "address.cc",
         "caching_compiler.cc",
+        "caller.cc",
         "child.cc",
         "config.cc",
         "daemon.cc",
         "executor_pool.cc",
+        "fair_queue.cc",
         "host_tensor.cc",
+        "known_kernels.cc",
+        "metrics.cc",
         "modules.cc",
+        "parallel.cc",
         "program.cc",
+        "rebuilder.cc",
         "refusals.cc",
         "run.cc",
         "session.cc",
+        "sessions.cc",
+        "settings.h",
         "target.cc",
+        "toml_file.cc",
         "worker_pool.cc",
     ],
     hdrs = [
         "address.h",
         "caching_compiler.h",
+        "caller.h",
         "child.h",
         "config.h",
         "daemon.h",
         "executor_pool.h",
+        "fair_queue.h",
         "host_tensor.h",
+        "known_kernels.h",
+        "metrics.h",
         "modules.h",
+        "parallel.h",
         "program.h",
+        "progress.h",
+        "rebuilder.h",
         "refusals.h",
         "run.h",
         "session.h",
-        "stopwatch.h",
+        "sessions.h",
         "target.h",
+        "toml_file.h",
         "worker_pool.h",
+    ],
+    visibility = [
+        ":__subpackages__",
+        "//tests/server:__pkg__",
     ],
     deps = [
         "//core/ir:type",
         "//core/runtime:layout",
         "//core/runtime:signature",
+        "//proto:cache",
         "//proto:internal",
         "//proto:service",
         "//server/cache",
         "//server/common",
         "//server/common:hash",
         "@deps//:cli11",
+        "@deps//:prometheus",
         "@deps//:rapidjson",
         "@deps//:spdlog",
+        "@deps//:toml",
     ],
-)
-
-genrule(
-    name = "health_sources",
-    srcs = ["health.proto"],
-    outs = [
-        "health.pb.cc",
-        "health.pb.h",
-    ],
-    cmd = "$(location @deps//:bin/protoc) --cpp_out=$(BINDIR) $<",
-    tools = ["@deps//:bin/protoc"],
-)
-
-# Nothing calls it: being linked is what shows it to reflection.
-cc_library(
-    name = "health_descriptor",
-    srcs = [":health_sources"],
-    copts = ["-w"],
-    deps = ["@deps//:protobuf"],
-    alwayslink = True,
 )
 
 cc_library(
@@ -75,17 +77,13 @@ cc_library(
     srcs = [
         "attach.cc",
         "attach.h",
-        "grpc_server.cc",
-        "grpc_server.h",
         "main.cc",
     ],
     visibility = ["//server:__pkg__"],
     deps = [
         ":daemon",
-        ":health_descriptor",
-        "//proto:service",
         "//server/common",
-        "@deps//:grpc_reflection",
+        "//server/daemon/frontend",
         "@deps//:spdlog",
     ],
 )

@@ -15,7 +15,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "server/common/hash.h"
-#include "server/daemon/stopwatch.h"
+#include "server/common/stopwatch.h"
 
 namespace kiln::server {
 namespace {
@@ -25,17 +25,17 @@ namespace fs = std::filesystem;
 constexpr size_t kLongestSocketPath = sizeof(sockaddr_un::sun_path) - 1;
 constexpr absl::Duration kClaimTimeout = absl::Seconds(30);
 
+}  // namespace
+
 bool IsLoopback(const std::string& host) {
   in_addr address{};
   if (inet_pton(AF_INET, host.c_str(), &address) == 1) {
     return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
   }
-  return host == "localhost" || host == "[::1]";
+  return host == "localhost" || host == "[::1]" || host == "::1";
 }
 
-}  // namespace
-
-absl::StatusOr<Address> Address::Parse(std::string_view text, bool insecure) {
+absl::StatusOr<Address> Address::Parse(std::string_view text) {
   const auto refuse = [&](const auto&... why) {
     return absl::InvalidArgumentError(absl::StrCat("cannot listen on '", text, "': ", why...));
   };
@@ -52,10 +52,6 @@ absl::StatusOr<Address> Address::Parse(std::string_view text, bool insecure) {
       !absl::SimpleAtoi(text.substr(colon + 1), &address.port) ||
       !std::in_range<uint16_t>(address.port)) {
     return refuse("an address is unix:PATH or HOST:PORT");
-  }
-  if (!insecure && !IsLoopback(address.host)) {
-    return refuse("it is not a loopback address, and anyone who can connect can run code here. ",
-                  "Pass --insecure if the network is trusted");
   }
   return address;
 }

@@ -10,11 +10,12 @@
 
 namespace kiln::server {
 
+bool IsLoopback(const std::string& host);
+
 // Where a daemon listens: on `socket`, or if that is empty on `host` and `port`.
 struct Address {
-  // Takes "unix:PATH" or "HOST:PORT". Whoever can connect can run code, so a host other than
-  // loopback needs `insecure`.
-  static absl::StatusOr<Address> Parse(std::string_view text, bool insecure);
+  // Takes "unix:PATH" or "HOST:PORT".
+  static absl::StatusOr<Address> Parse(std::string_view text);
 
   // The socket of this user's daemon for one build and cache, in a directory that this makes sure
   // is private.
@@ -22,6 +23,8 @@ struct Address {
                                          const std::filesystem::path& cache_dir);
 
   std::string ToString() const;
+  // Whether only this host can reach it.
+  bool IsLocal() const { return !socket.empty() || IsLoopback(host); }
 
   std::filesystem::path socket;
   std::string host;

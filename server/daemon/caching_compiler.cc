@@ -1,12 +1,15 @@
 #include "server/daemon/caching_compiler.h"
 
+#include <algorithm>
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "base/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "server/common/hash.h"
+#include "server/common/text.h"
 #include "spdlog/spdlog.h"
 
 namespace kiln::server {
@@ -14,6 +17,9 @@ namespace {
 
 // So that a client that retries cannot keep the workers on a job that will never finish.
 constexpr absl::Duration kRememberRefusals = absl::Seconds(30);
+constexpr absl::Duration kFirstLeasePause = absl::Milliseconds(4);
+constexpr absl::Duration kMostLeasePause = absl::Milliseconds(100);
+constexpr size_t kMostNameBytes = 200;
 
 // Hashes all that decides what a source means.
 std::string Alias(const v1::Source& source, std::string_view toolchain) {
@@ -36,58 +42,86 @@ std::string HashJob(const v1::WorkerJob& job) {
   return Hash({bytes});
 }
 
+CachedKernel ToKernel(Cache::Lookup found) { return {std::move(found.blob), OriginOf(found.tier)}; }
+
+// Runs `compute` for everyone who wants `key`, in the name of the first of them.
+template <typename T>
+SingleFlight<T>::Outcome Share(SingleFlight<T>& flights, const std::string& key,
+                               const Caller& caller, const auto& compute) {
+  while (true) {
+    auto outcome = flights.Run(key, caller.gone,
+                               [&](const auto& gone) { return compute(caller.Until(gone)); });
+    // The queue may refuse the first for having too much in it, which is no fault of the others.
+    if (!outcome.joined || !RetryDelay(outcome.value.status())) return outcome;
+  }
+}
+
 }  // namespace
+
+v1::Origin OriginOf(Tier tier) {
+  constexpr v1::Origin kOrigins[] = {v1::ORIGIN_MEMORY, v1::ORIGIN_DISK, v1::ORIGIN_CLUSTER};
+  return kOrigins[static_cast<int>(tier)];
+}
+
+absl::StatusOr<v1::KernelImage> ImageOf(const Blob& stored) {
+  v1::StoredKernel kernel;
+  if (!kernel.ParseFromString(*stored)) return absl::InternalError("a kernel's image is malformed");
+  return std::move(*kernel.mutable_image());
+}
+
+v1::CanonicalFunction Functions::Whole(size_t index) const {
+  v1::CanonicalFunction function = outline.functions(static_cast<int>(index));
+  function.set_ir(*ir[index]);
+  return function;
+}
 
 void Build::AddTo(v1::WorkerJob::CompileJob& job) const {
   job.set_target(target);
   *job.mutable_options() = options;
 }
 
-absl::StatusOr<Functions> CachingCompiler::Read(const v1::Source& source) {
-  const std::string alias = Alias(source, toolchain_);
-  if (std::optional<Functions> known = FindSource(alias)) return *std::move(known);
-  const auto read = [&]() -> absl::StatusOr<Functions> {
-    if (std::optional<Functions> known = FindSource(alias)) return *std::move(known);
-    return Digest(alias, source);
-  };
-  return reading_.Run(alias, read).value;
+absl::StatusOr<Functions> CachingCompiler::Read(const v1::Source& source, const Caller& caller) {
+  const EntryId alias{EntryKind::kSource, Alias(source, toolchain_)};
+  if (std::optional<Functions> known = Recall(cache_.Get(alias).blob)) return *std::move(known);
+  return Share(reading_, alias.hash, caller,
+               [&](const Caller& all) -> absl::StatusOr<Functions> {
+                 std::optional<Functions> known = Recall(cache_.GetAgain(alias).blob);
+                 return known ? *std::move(known) : Digest(alias, source, all);
+               })
+      .value;
 }
 
-std::optional<Functions> CachingCompiler::FindSource(const std::string& alias) {
-  const Blob blob = cache_.Get(EntryKind::kSource, alias).blob;
+std::optional<Functions> CachingCompiler::Recall(const Blob& outline_bytes) {
   v1::CanonicalModule outline;
-  if (blob == nullptr || !outline.ParseFromString(*blob)) return std::nullopt;
+  if (outline_bytes == nullptr || !outline.ParseFromString(*outline_bytes)) return std::nullopt;
   return Recall(std::move(outline));
 }
 
 std::optional<Functions> CachingCompiler::Recall(v1::CanonicalModule outline) {
   Functions functions{std::move(outline)};
   for (const v1::CanonicalFunction& function : functions.outline.functions()) {
-    functions.ir.push_back(cache_.Get(EntryKind::kFunction, function.digest()).blob);
+    functions.ir.push_back(cache_.Get({EntryKind::kFunction, function.digest()}).blob);
     if (functions.ir.back() == nullptr) return std::nullopt;
   }
   return functions;
 }
 
-absl::StatusOr<Functions> CachingCompiler::Digest(const std::string& alias,
-                                                  const v1::Source& source) {
+absl::StatusOr<Functions> CachingCompiler::Digest(const EntryId& alias, const v1::Source& source,
+                                                  const Caller& caller) {
   v1::WorkerJob job;
   *job.mutable_digest() = source;
-  KILN_ASSIGN_OR_RETURN(const std::string output, RunJob(alias, job));
-  ++digests_;
   Functions functions;
-  if (!functions.outline.ParseFromString(output)) {
-    return absl::InternalError("the compiler's account of the source is malformed");
-  }
+  KILN_RETURN_IF_ERROR(RunJob(alias.hash, job, functions.outline, caller));
+  ++digests_;
   if (!functions.outline.diagnostics().empty()) return functions;
   for (v1::CanonicalFunction& function : *functions.outline.mutable_functions()) {
     if (!IsHash(function.digest())) return absl::InternalError("the compiler gave a bad digest");
-    Blob ir = cache_.Get(EntryKind::kFunction, function.digest()).blob;
-    if (ir == nullptr) ir = cache_.Put(EntryKind::kFunction, function.digest(), function.ir());
-    functions.ir.push_back(std::move(ir));
+    const EntryId id{EntryKind::kFunction, function.digest()};
+    // Put even if it is here, since the cluster may lack it.
+    functions.ir.push_back(cache_.Put(id, std::move(*function.mutable_ir())));
     function.clear_ir();
   }
-  cache_.Put(EntryKind::kSource, alias, functions.outline.SerializeAsString());
+  cache_.Put(alias, functions.outline.SerializeAsString());
   return functions;
 }
 
@@ -96,52 +130,108 @@ std::string CachingCompiler::Key(std::string_view digest, const Build& build) co
 }
 
 CachedKernel CachingCompiler::Find(const std::string& key) {
-  Cache::Lookup found = cache_.Get(EntryKind::kKernel, key);
-  return {std::move(found.blob), found.from_disk ? v1::ORIGIN_DISK : v1::ORIGIN_MEMORY};
+  return ToKernel(cache_.Get({EntryKind::kKernel, key}));
 }
 
-absl::StatusOr<CachedKernel> CachingCompiler::Compile(const std::string& key, const std::string& ir,
-                                                      const Build& build) {
-  auto [kernel, joined] = compiling_.Run(key, [&]() -> absl::StatusOr<CachedKernel> {
-    if (CachedKernel found = Find(key); found.image != nullptr) return found;
-    v1::WorkerJob job;
-    job.mutable_compile()->mutable_function()->set_ir(ir);
-    build.AddTo(*job.mutable_compile());
-    const Stopwatch stopwatch;
-    KILN_ASSIGN_OR_RETURN(std::string image, RunJob(key, job));
-    ++compiles_;
-    spdlog::debug("compiled {} for {} in {:.1f} ms", key, build.target,
-                  absl::ToDoubleMilliseconds(stopwatch.Elapsed()));
-    return CachedKernel{cache_.Put(EntryKind::kKernel, key, std::move(image)), v1::ORIGIN_COMPILED};
-  });
+absl::StatusOr<CachedKernel> CachingCompiler::Compile(const v1::CanonicalFunction& function,
+                                                      const std::string& ir, const Build& build,
+                                                      const Caller& caller) {
+  const Miss miss{{EntryKind::kKernel, Key(function.digest(), build)}, function, ir, build};
+  if (cache_only_) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it is not in the cache for ", build.target, ", and the daemon runs with --cache-only; ",
+        "`kiln explain` says why it missed, and `kiln warm` compiles ahead of time"));
+  }
+  auto [kernel, joined] = Share(compiling_, miss.id.hash, caller,
+                                [&](const Caller& all) { return CompileInCluster(miss, all); });
   if (joined && kernel.ok() && kernel->origin == v1::ORIGIN_COMPILED) {
     kernel->origin = v1::ORIGIN_JOINED;
   }
   return kernel;
 }
 
-absl::Status CachingCompiler::Ask(const v1::WorkerJob& job, google::protobuf::Message& output) {
-  KILN_ASSIGN_OR_RETURN(const std::string bytes, RunJob(HashJob(job), job));
-  if (output.ParseFromString(bytes)) return absl::OkStatus();
+// A worker's turn comes before the lease. So a lease lasts only as long as its compile, and a key
+// goes to whichever daemon has a worker free first.
+absl::StatusOr<CachedKernel> CachingCompiler::CompileInCluster(const Miss& miss,
+                                                               const Caller& caller) {
+  Leases* const leases = cache_.cluster() == nullptr ? nullptr : &cache_.cluster()->leases();
+  const std::string& key = miss.id.hash;
+  absl::Duration patience = workers_.limits().timeout;
+  while (true) {
+    for (absl::Duration pause = kFirstLeasePause;
+         leases != nullptr && patience > absl::ZeroDuration() && leases->IsTaken(key);
+         pause = std::min(pause * 1.5, kMostLeasePause)) {
+      if (caller.gone()) return CallerGone();
+      absl::SleepFor(pause);
+      patience -= pause;
+    }
+    if (Cache::Lookup found = cache_.GetAgain(miss.id); found.blob) return ToKernel(found);
+
+    KILN_RETURN_IF_ERROR(RecentRefusal(key));
+    KILN_ASSIGN_OR_RETURN(const Scoped turn, workers_.Enter(v1::WorkerJob::kCompile, caller));
+    const std::optional<Scoped> lease = leases == nullptr ? Scoped() : leases->TryTake(key);
+    if (!lease && patience > absl::ZeroDuration()) continue;
+    // Its last holder published before letting go, as this one will.
+    if (Cache::Lookup found = cache_.GetAgain(miss.id); found.blob) return ToKernel(found);
+    return CompileHere(miss, caller);
+  }
+}
+
+absl::StatusOr<CachedKernel> CachingCompiler::CompileHere(const Miss& miss, const Caller& caller) {
+  v1::WorkerJob job;
+  job.mutable_compile()->mutable_function()->set_ir(miss.ir);
+  miss.build.AddTo(*job.mutable_compile());
+  const Stopwatch stopwatch;
+  v1::StoredKernel kernel;
+  KILN_RETURN_IF_ERROR(RunInTurn(miss.id.hash, job, kernel, caller));
+  const absl::Duration took = stopwatch.Elapsed();
+
+  v1::KernelFacts& facts = *kernel.mutable_facts();
+  facts.set_key(miss.id.hash);
+  facts.set_digest(miss.function.digest());
+  facts.set_target(miss.build.target);
+  *facts.mutable_options() = miss.build.options;
+  facts.set_toolchain(toolchain_);
+  facts.set_name(Shortened(miss.function.names().function(), kMostNameBytes));
+  facts.set_compile_seconds(absl::ToDoubleSeconds(took));
+  *kernel.mutable_names() = miss.function.names();
+
+  ++compiles_;
+  metrics_.TimeCompile(took);
+  spdlog::info("compiled {} for {} in {:.1f} ms, as {}", facts.name(), facts.target(),
+               absl::ToDoubleMilliseconds(took), facts.key());
+  return CachedKernel{cache_.Put(miss.id, kernel.SerializeAsString()), v1::ORIGIN_COMPILED};
+}
+
+absl::Status CachingCompiler::Ask(const v1::WorkerJob& job, google::protobuf::Message& output,
+                                  const Caller& caller) {
+  return RunJob(HashJob(job), job, output, caller);
+}
+
+absl::Status CachingCompiler::RunJob(const std::string& hash, const v1::WorkerJob& job,
+                                     google::protobuf::Message& output, const Caller& caller) {
+  KILN_RETURN_IF_ERROR(RecentRefusal(hash));
+  KILN_ASSIGN_OR_RETURN(const Scoped turn, workers_.Enter(job.job_case(), caller));
+  return RunInTurn(hash, job, output, caller);
+}
+
+absl::Status CachingCompiler::RunInTurn(const std::string& hash, const v1::WorkerJob& job,
+                                        google::protobuf::Message& output, const Caller& caller) {
+  const absl::StatusOr<std::string> bytes = workers_.Run(job, caller);
+  if (WorkerPool::IsOverLimit(bytes.status())) {
+    const absl::MutexLock lock(mutex_);
+    refusals_[hash] = {bytes.status()};
+  }
+  if (!bytes.ok() || output.ParseFromString(*bytes)) return bytes.status();
   return absl::InternalError("the compiler's answer is malformed");
 }
 
-absl::StatusOr<std::string> CachingCompiler::RunJob(const std::string& hash,
-                                                    const v1::WorkerJob& job) {
-  {
-    const absl::MutexLock lock(mutex_);
-    absl::erase_if(refusals_,
-                   [](const auto& old) { return old.second.age.Elapsed() > kRememberRefusals; });
-    if (const auto found = refusals_.find(hash); found != refusals_.end()) {
-      return found->second.status;
-    }
-  }
-  absl::StatusOr<std::string> output = workers_.Run(job);
-  if (WorkerPool::IsOverLimit(output.status())) {
-    const absl::MutexLock lock(mutex_);
-    refusals_[hash] = {output.status()};
-  }
-  return output;
+absl::Status CachingCompiler::RecentRefusal(const std::string& hash) {
+  const absl::MutexLock lock(mutex_);
+  absl::erase_if(refusals_,
+                 [](const auto& old) { return old.second.age.Elapsed() > kRememberRefusals; });
+  const auto found = refusals_.find(hash);
+  return found == refusals_.end() ? absl::OkStatus() : found->second.status;
 }
 
 }  // namespace kiln::server

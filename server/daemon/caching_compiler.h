@@ -15,7 +15,9 @@
 #include "kiln/v1/service.pb.h"
 #include "server/cache/cache.h"
 #include "server/cache/single_flight.h"
-#include "server/daemon/stopwatch.h"
+#include "server/common/stopwatch.h"
+#include "server/daemon/caller.h"
+#include "server/daemon/metrics.h"
 #include "server/daemon/worker_pool.h"
 
 namespace kiln::server {
@@ -24,6 +26,8 @@ namespace kiln::server {
 struct Functions {
   v1::CanonicalModule outline;  // With no `ir` in it.
   std::vector<Blob> ir;         // One for each function.
+
+  v1::CanonicalFunction Whole(size_t index) const;
 };
 
 // What a function is compiled for. Both parts are resolved.
@@ -35,55 +39,83 @@ struct Build {
 };
 
 struct CachedKernel {
-  Blob image;  // A KernelImage.
+  Blob stored;  // A StoredKernel. Null on a miss.
   v1::Origin origin = v1::ORIGIN_UNSPECIFIED;
 };
+
+v1::Origin OriginOf(Tier tier);
+absl::StatusOr<v1::KernelImage> ImageOf(const Blob& stored);
 
 inline const std::string& ContentOf(const v1::Source& source) {
   return source.has_text() ? source.text() : source.data();
 }
 
-// The compiler's jobs, behind the cache: each runs only on a miss, and only once at a time.
-// Thread-safe.
+// The compiler's jobs, behind the cache: each runs only on a miss, and only once at a time, and a
+// compile only once in the cluster. A job ends when all who wait for it have gone. Thread-safe.
 class CachingCompiler {
  public:
-  CachingCompiler(Cache& cache, WorkerPool& workers, std::string toolchain)
-      : cache_(cache), workers_(workers), toolchain_(std::move(toolchain)) {}
+  CachingCompiler(Cache& cache, WorkerPool& workers, Metrics& metrics, std::string toolchain,
+                  bool cache_only)
+      : cache_(cache),
+        workers_(workers),
+        metrics_(metrics),
+        toolchain_(std::move(toolchain)),
+        cache_only_(cache_only) {}
 
   // The outline may hold diagnostics instead of functions.
-  absl::StatusOr<Functions> Read(const v1::Source& source);
+  absl::StatusOr<Functions> Read(const v1::Source& source, const Caller& caller);
   // Empty if the IR of any function has been evicted.
   std::optional<Functions> Recall(v1::CanonicalModule outline);
 
   std::string Key(std::string_view digest, const Build& build) const;
-  // Never waits for a worker. The image is null on a miss.
+  // Never waits for a worker.
   CachedKernel Find(const std::string& key);
-  absl::StatusOr<CachedKernel> Compile(const std::string& key, const std::string& ir,
-                                       const Build& build);
+  // For a kernel that Find has missed. `function` gives its digest and names.
+  absl::StatusOr<CachedKernel> Compile(const v1::CanonicalFunction& function, const std::string& ir,
+                                       const Build& build, const Caller& caller);
 
   // Runs a job whose output is not cached.
-  absl::Status Ask(const v1::WorkerJob& job, google::protobuf::Message& output);
+  absl::Status Ask(const v1::WorkerJob& job, google::protobuf::Message& output,
+                   const Caller& caller);
 
-  int workers() const { return workers_.workers(); }
+  const std::string& toolchain() const { return toolchain_; }
+  int workers() const { return workers_.limits().workers; }
   uint64_t digests() const { return digests_; }
   uint64_t compiles() const { return compiles_; }
 
  private:
+  struct Miss {
+    EntryId id;
+    const v1::CanonicalFunction& function;
+    const std::string& ir;
+    const Build& build;
+  };
+
   struct Refusal {
     absl::Status status;
     Stopwatch age;
   };
 
-  std::optional<Functions> FindSource(const std::string& alias);
-  absl::StatusOr<Functions> Digest(const std::string& alias, const v1::Source& source);
-  // Runs a job, unless the job with this hash passed a limit a moment ago.
-  absl::StatusOr<std::string> RunJob(const std::string& hash, const v1::WorkerJob& job);
+  std::optional<Functions> Recall(const Blob& outline_bytes);
+  absl::StatusOr<Functions> Digest(const EntryId& alias, const v1::Source& source,
+                                   const Caller& caller);
+  absl::StatusOr<CachedKernel> CompileInCluster(const Miss& miss, const Caller& caller);
+  absl::StatusOr<CachedKernel> CompileHere(const Miss& miss, const Caller& caller);
+
+  // `hash` names the job, so that it is refused at once if it passed a limit a moment ago.
+  absl::Status RunJob(const std::string& hash, const v1::WorkerJob& job,
+                      google::protobuf::Message& output, const Caller& caller);
+  absl::Status RunInTurn(const std::string& hash, const v1::WorkerJob& job,
+                         google::protobuf::Message& output, const Caller& caller);
+  absl::Status RecentRefusal(const std::string& hash);
 
   Cache& cache_;
   WorkerPool& workers_;
+  Metrics& metrics_;
   const std::string toolchain_;
-  SingleFlight<absl::StatusOr<Functions>> reading_;
-  SingleFlight<absl::StatusOr<CachedKernel>> compiling_;
+  const bool cache_only_;
+  SingleFlight<Functions> reading_;
+  SingleFlight<CachedKernel> compiling_;
   std::atomic<uint64_t> digests_ = 0;
   std::atomic<uint64_t> compiles_ = 0;
 

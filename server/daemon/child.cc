@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/common/resources.h"
 
 namespace kiln::server {
 namespace {
@@ -29,7 +30,9 @@ std::string SignalName(int signal) {
   return absl::StrCat("signal ", signal);
 }
 
-absl::StatusOr<std::unique_ptr<Child>> SpawnHere(const Program& program) {
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Child>> Spawner::SpawnHere(const Program& program) {
   const auto failure = [&](int error) {
     return absl::UnavailableError(
         absl::ErrnoToStatus(error, "cannot start " + program.path.native()).message());
@@ -55,16 +58,28 @@ absl::StatusOr<std::unique_ptr<Child>> SpawnHere(const Program& program) {
 
   std::string name = program.path;
   char* const arguments[] = {name.data(), nullptr};
+  // The daemon's variables hold secrets, and none of them is in a kernel's key.
+  char* const no_variables[] = {nullptr};
   pid_t pid = 0;
   const int error = posix_spawn(&pid, absl::StrCat("/proc/self/fd/", program.file.get()).c_str(),
-                                &actions, &attributes, arguments, environ);
+                                &actions, &attributes, arguments, no_variables);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) return failure(error);
-  return std::make_unique<Child>(pid, Channel(std::move(ours)));
+
+  const absl::MutexLock lock(mutex_);
+  Scoped listing([this, listed = children_.emplace(children_.end(), &program, pid)] {
+    const absl::MutexLock ending(mutex_);
+    children_.erase(listed);
+  });
+  return std::make_unique<Child>(pid, Channel(std::move(ours)), std::move(listing));
 }
 
-}  // namespace
+bool Child::IsAlive() const {
+  siginfo_t ended{};
+  return pid_ != 0 && waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+         ended.si_pid == 0;
+}
 
 std::string Child::Kill() {
   if (pid_ == 0) return "";
@@ -93,6 +108,15 @@ absl::StatusOr<std::unique_ptr<Child>> Spawner::Spawn(const Program& program) {
     tasks_.push_back(std::move(task));
   }
   return child.get();
+}
+
+uint64_t Spawner::ResidentBytesOf(const Program& program) {
+  uint64_t bytes = 0;
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [running, pid] : children_) {
+    if (running == &program) bytes += ResidentBytes(pid);
+  }
+  return bytes;
 }
 
 void Spawner::Serve() {

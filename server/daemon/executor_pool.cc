@@ -4,7 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "server/daemon/stopwatch.h"
+#include "server/common/stopwatch.h"
+#include "spdlog/spdlog.h"
 
 namespace kiln::server {
 namespace {
@@ -28,9 +29,27 @@ absl::StatusOr<v1::HostReport> Greet(Child& executor, const v1::ExecutorSetup& s
 }  // namespace
 
 absl::StatusOr<v1::HostReport> ExecutorPool::Start() {
+  KILN_ASSIGN_OR_RETURN(std::unique_ptr<Child> spare, spawner_.Spawn(program_));
+  KILN_ASSIGN_OR_RETURN(v1::HostReport report, Greet(*spare, v1::ExecutorSetup()));
   const absl::MutexLock lock(mutex_);
-  KILN_ASSIGN_OR_RETURN(spare_, spawner_.Spawn(program_));
-  return Greet(*spare_, v1::ExecutorSetup());
+  std::swap(spare, spare_);
+  return report;
+}
+
+void ExecutorPool::CheckSpare() {
+  {
+    const absl::MutexLock lock(mutex_);
+    if (health_.ok() && spare_ != nullptr && spare_->IsAlive()) return;
+  }
+  const absl::Status status = Start().status();
+  const absl::MutexLock lock(mutex_);
+  if (!status.ok() && status != health_) spdlog::error("not ready: {}", status.message());
+  health_ = status;
+}
+
+absl::Status ExecutorPool::health() const {
+  const absl::MutexLock lock(mutex_);
+  return health_;
 }
 
 absl::StatusOr<std::unique_ptr<Child>> ExecutorPool::Take(const v1::ExecutorSetup& setup) {

@@ -15,16 +15,22 @@ class ExecutorPool {
  public:
   ExecutorPool(Spawner& spawner, const Program& program) : spawner_(spawner), program_(program) {}
 
-  // Starts the first spare, and returns what it says of the host.
+  // Starts a spare, and returns what it says of the host.
   absl::StatusOr<v1::HostReport> Start();
 
   absl::StatusOr<std::unique_ptr<Child>> Take(const v1::ExecutorSetup& setup);
 
+  // Replaces the spare if it has died. Call it now and then.
+  void CheckSpare();
+  // Why the last spare did not start, if it did not.
+  absl::Status health() const;
+
  private:
   Spawner& spawner_;
   const Program& program_;
-  absl::Mutex mutex_;
+  mutable absl::Mutex mutex_;
   std::unique_ptr<Child> spare_ ABSL_GUARDED_BY(mutex_);
+  absl::Status health_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace kiln::server

@@ -17,20 +17,21 @@
 #include "server/daemon/attach.h"
 #include "server/daemon/config.h"
 #include "server/daemon/daemon.h"
-#include "server/daemon/grpc_server.h"
+#include "server/daemon/frontend/grpc_server.h"
+#include "server/daemon/frontend/http_server.h"
+#include "server/daemon/frontend/logging.h"
 #include "server/daemon/program.h"
-#include "spdlog/sinks/stdout_sinks.h"
 #include "spdlog/spdlog.h"
 
 namespace kiln::server {
 namespace {
 
 constexpr timespec kTick{.tv_sec = 1};
+constexpr timespec kDrainTick{.tv_nsec = 20'000'000};
 
 // Returns the signals that stop the daemon, now blocked in every thread that it will start.
 sigset_t PrepareProcess(const Config& config) {
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("kilnd"));
-  spdlog::set_level(spdlog::level::from_str(config.log_level));
+  StartLogging(config);
   // Each session takes two descriptors.
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -57,36 +58,77 @@ std::optional<ino_t> Inode(const std::filesystem::path& path) {
   return stat(path.c_str(), &status) == 0 ? std::optional(status.st_ino) : std::nullopt;
 }
 
+absl::Status CheckConfinement(const Config& config, const Address& address,
+                              const v1::HostReport& host) {
+  if (host.confined()) return absl::OkStatus();
+  const std::string trouble = "executors are not confined: " + host.confinement();
+  if (!address.IsLocal() && !config.insecure) {
+    return absl::FailedPreconditionError(trouble + ". Pass --insecure if all clients are trusted");
+  }
+  spdlog::warn("{}", trouble);
+  return absl::OkStatus();
+}
+
+// Returns the signal that came, or 0 if the daemon was idle for too long.
+int ServeUntilSignal(Daemon& daemon, GrpcServer& server, const sigset_t& stop_signals) {
+  const std::filesystem::path& path = server.address().socket;
+  const std::optional<ino_t> socket = Inode(path);
+  while (true) {
+    if (const int signal = sigtimedwait(&stop_signals, nullptr, &kTick); signal > 0) return signal;
+    const absl::Duration idle = server.IdleTime();
+    if (idle > daemon.config().idle_timeout) return 0;
+    if (idle > absl::Seconds(1) && Inode(path) != socket) {
+      // Nobody can connect any more. An orderly stop would have gRPC remove the path, which may by
+      // now be a successor's.
+      spdlog::info("stopping, since {} was removed", path.native());
+      std::_Exit(0);
+    }
+    daemon.Tick();
+    server.Tick();
+  }
+}
+
+// Takes no new work, and waits for the rest until the timeout or another signal.
+void Drain(Daemon& daemon, GrpcServer& server, const sigset_t& stop_signals) {
+  spdlog::info("draining for up to {}", absl::FormatDuration(daemon.config().drain_timeout));
+  server.CloseDoors();
+  const Stopwatch draining;
+  do {
+    daemon.sessions().Drain();
+  } while (sigtimedwait(&stop_signals, nullptr, &kDrainTick) < 0 &&
+           server.IdleTime() == absl::ZeroDuration() &&
+           draining.Elapsed() < daemon.config().drain_timeout);
+}
+
 // The caller holds the lock of the address's socket, if it has one.
 absl::Status Serve(const Config& config, const Installation& installation, const Address& address) {
   const sigset_t stop_signals = PrepareProcess(config);
   KILN_ASSIGN_OR_RETURN(const std::unique_ptr<Daemon> daemon, Daemon::Start(config, installation));
+  KILN_RETURN_IF_ERROR(CheckConfinement(config, address, daemon->host()));
   const auto stop = [&] {
-    kill(getpid(), SIGTERM);
+    kill(getpid(), SIGINT);
     unlink(address.socket.c_str());
   };
   KILN_ASSIGN_OR_RETURN(const std::unique_ptr<GrpcServer> server,
-                        GrpcServer::Start(*daemon, address, config.max_source, stop));
-  const std::optional<ino_t> socket = Inode(address.socket);
-  spdlog::info("listening on {}, with the cache in {}", server->address().ToString(),
-               config.cache_dir.native());
-  std::puts(server->address().ToString().c_str());
+                        GrpcServer::Start(*daemon, address, stop));
+  std::string addresses = server->address().ToString();
+  spdlog::info("listening on {}, with the cache in {}", addresses, config.cache_dir.native());
+  std::unique_ptr<HttpServer> http;
+  if (config.http) {
+    KILN_ASSIGN_OR_RETURN(
+        http, HttpServer::Start(*config.http, {.metrics = [&] { return daemon->RenderMetrics(); },
+                                               .readiness = [&] { return daemon->Readiness(); }}));
+    addresses += "\n" + http->url();
+  }
+  std::puts(addresses.c_str());
   std::fflush(stdout);
 
-  while (sigtimedwait(&stop_signals, nullptr, &kTick) < 0) {
-    const absl::Duration idle = server->IdleTime();
-    if (idle > config.idle_timeout) break;
-    if (idle > absl::Seconds(1) && Inode(address.socket) != socket) {
-      // Nobody can connect any more. An orderly stop would have gRPC remove the path, which may by
-      // now be a successor's.
-      spdlog::info("stopping, since {} was removed", address.socket.native());
-      std::_Exit(0);
-    }
-    daemon->Tick();
-  }
-  spdlog::info("stopping");
+  const int signal = ServeUntilSignal(*daemon, *server, stop_signals);
   unlink(address.socket.c_str());
+  if (signal == SIGTERM) Drain(*daemon, *server, stop_signals);
+  spdlog::info("stopping");
   daemon->Stop();
+  daemon->cache().Sync();
   return absl::OkStatus();
 }
 
@@ -101,9 +143,8 @@ absl::Status Main(const Config& config) {
   std::signal(SIGCHLD, SIG_DFL);
   KILN_ASSIGN_OR_RETURN(const Installation installation, Installation::Find("/proc/self/exe"));
   KILN_ASSIGN_OR_RETURN(const Address address,
-                        config.listen.empty()
-                            ? Address::ForUser(installation.build_id, config.cache_dir)
-                            : Address::Parse(config.listen, config.insecure));
+                        config.listen ? absl::StatusOr<Address>(*config.listen)
+                                      : Address::ForUser(installation.build_id, config.cache_dir));
   const auto serve = [&] { return Serve(config, installation, address); };
 
   if (config.mode == Config::Mode::kServe) {

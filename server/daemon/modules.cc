@@ -1,8 +1,6 @@
 #include "server/daemon/modules.h"
 
 #include <algorithm>
-#include <atomic>
-#include <thread>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -12,38 +10,16 @@
 #include "core/runtime/signature.h"
 #include "server/common/hash.h"
 #include "server/common/resources.h"
+#include "server/daemon/parallel.h"
 #include "server/daemon/target.h"
 
 namespace kiln::server {
 namespace {
 
-// Calls `task` for each index below `count` from up to `threads` threads, until one fails. Returns
-// the error with the lowest index, so that it does not depend on timing.
-absl::Status ForEach(size_t count, size_t threads, Abandoned abandoned,
-                     absl::FunctionRef<absl::Status(size_t)> task) {
-  std::vector<absl::Status> statuses(count);
-  std::atomic<size_t> next = 0;
-  const auto drain = [&](absl::FunctionRef<absl::Status(size_t)> step) {
-    for (size_t index = next++; index < count; index = next++) {
-      statuses[index] = step(index);
-      if (!statuses[index].ok()) next = count;
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min(count, threads)) helpers.emplace_back(drain, task);
-    drain([&](size_t index) {
-      return abandoned() ? absl::CancelledError("the client has gone") : task(index);
-    });
-  }
-  const auto failed = std::ranges::find_if_not(statuses, &absl::Status::ok);
-  return failed == statuses.end() ? absl::OkStatus() : *failed;
-}
-
 // A compile knows no names, so its error gains the function's here, unless the request is at fault.
 absl::Status InFunction(const v1::CanonicalFunction& function, const absl::Status& status) {
   if (status.ok() || absl::IsInvalidArgument(status)) return status;
-  return {status.code(), absl::StrCat(function.names().function(), ": ", status.message())};
+  return About(function.names().function(), status);
 }
 
 absl::StatusOr<int> FindFunction(const v1::CanonicalModule& module, std::string_view name) {
@@ -108,56 +84,58 @@ absl::Status NoSuchKernel(std::string_view name, std::span<const std::string_vie
 }
 
 absl::StatusOr<v1::CompileResponse> Modules::Compile(const v1::CompileRequest& request,
-                                                     Abandoned abandoned) {
-  KILN_ASSIGN_OR_RETURN(Order order,
-                        OrderFromSource(request.source(), request.target(), request.options()));
+                                                     const Caller& caller) {
+  KILN_ASSIGN_OR_RETURN(
+      Order order, OrderFromSource(request.source(), request.target(), request.options(), caller));
   v1::CompileResponse response;
   *response.mutable_diagnostics() = order.functions.outline.diagnostics();
   if (!response.diagnostics().empty()) return response;
 
   Refusals refusals;
   v1::CompiledModule& module = *response.mutable_module();
-  KILN_ASSIGN_OR_RETURN(module, Fulfil(order, abandoned, refusals));
+  KILN_ASSIGN_OR_RETURN(module, Fulfil(order, caller, refusals));
   if (!refusals.empty()) {
     response.clear_module();
-    KILN_ASSIGN_OR_RETURN(*response.mutable_diagnostics(), Quote(refusals, request.source()));
+    KILN_ASSIGN_OR_RETURN(*response.mutable_diagnostics(),
+                          Quote(refusals, request.source(), caller));
     return response;
   }
   module.set_handle(Handle(module, order.target, order.build.options));
-  if (cache_.Get(EntryKind::kModule, module.handle()).blob == nullptr) {
+  if (cache_.Get({EntryKind::kModule, module.handle()}).blob == nullptr) {
     v1::Manifest manifest;
     *manifest.mutable_module() = std::move(order.functions.outline);
     manifest.set_target(order.target);
     *manifest.mutable_options() = order.build.options;
-    cache_.Put(EntryKind::kModule, module.handle(), manifest.SerializeAsString());
+    cache_.Put({EntryKind::kModule, module.handle()}, manifest.SerializeAsString());
   }
   return response;
 }
 
-absl::StatusOr<v1::DigestResponse> Modules::Digest(const v1::DigestRequest& request) {
-  KILN_ASSIGN_OR_RETURN(const Functions functions, Read(request.source()));
+absl::StatusOr<v1::DigestResponse> Modules::Digest(const v1::DigestRequest& request,
+                                                   const Caller& caller) {
+  KILN_ASSIGN_OR_RETURN(const Functions functions, Read(request.source(), caller));
   v1::DigestResponse response;
   response.set_digest(functions.outline.digest());
   *response.mutable_diagnostics() = functions.outline.diagnostics();
   return response;
 }
 
-absl::StatusOr<v1::OpenResponse> Modules::Open(const std::string& handle, Abandoned abandoned) {
+absl::StatusOr<v1::OpenResponse> Modules::Open(const std::string& handle, const Caller& caller) {
   KILN_ASSIGN_OR_RETURN(const Order order, OrderFromHandle(handle));
   v1::OpenResponse response;
   Refusals refusals;
-  KILN_ASSIGN_OR_RETURN(*response.mutable_module(), Fulfil(order, abandoned, refusals));
+  KILN_ASSIGN_OR_RETURN(*response.mutable_module(), Fulfil(order, caller, refusals));
   if (!refusals.empty()) return MistakesError(refusals.ToDiagnostics());
   response.mutable_module()->set_handle(handle);
   return response;
 }
 
 absl::StatusOr<v1::ShowResponse> Modules::Show(const v1::ShowRequest& request,
-                                               Abandoned abandoned) {
+                                               const Caller& caller) {
   KILN_ASSIGN_OR_RETURN(const Order order, request.has_handle()
                                                ? OrderFromHandle(request.handle())
                                                : OrderFromSource(request.source(), request.target(),
-                                                                 request.options()));
+                                                                 request.options(), caller));
   const v1::CanonicalModule& outline = order.functions.outline;
   v1::ShowResponse response;
   *response.mutable_diagnostics() = outline.diagnostics();
@@ -169,15 +147,14 @@ absl::StatusOr<v1::ShowResponse> Modules::Show(const v1::ShowRequest& request,
     KILN_ASSIGN_OR_RETURN(first, FindFunction(outline, request.kernel()));
     listings.resize(1);
   }
-  KILN_RETURN_IF_ERROR(ForEach(listings.size(), compiler_.workers(), abandoned, [&](size_t index) {
+  KILN_RETURN_IF_ERROR(ForEach(listings.size(), compiler_.workers(), caller, [&](size_t index) {
     v1::WorkerJob job;
     job.mutable_show()->set_stage(request.stage());
     job.mutable_show()->set_after(request.after());
     v1::WorkerJob::CompileJob& compile = *job.mutable_show()->mutable_compile();
     order.build.AddTo(compile);
-    *compile.mutable_function() = outline.functions(first + index);
-    compile.mutable_function()->set_ir(*order.functions.ir[first + index]);
-    return InFunction(compile.function(), compiler_.Ask(job, listings[index]));
+    *compile.mutable_function() = order.functions.Whole(first + index);
+    return InFunction(compile.function(), compiler_.Ask(job, listings[index], caller));
   }));
 
   Refusals refusals;
@@ -189,34 +166,47 @@ absl::StatusOr<v1::ShowResponse> Modules::Show(const v1::ShowRequest& request,
   if (refusals.empty()) return response;
   if (request.has_handle()) return MistakesError(refusals.ToDiagnostics());
   response.Clear();
-  KILN_ASSIGN_OR_RETURN(*response.mutable_diagnostics(), Quote(refusals, request.source()));
+  KILN_ASSIGN_OR_RETURN(*response.mutable_diagnostics(), Quote(refusals, request.source(), caller));
   return response;
 }
 
-absl::StatusOr<v1::FormatResponse> Modules::Format(const v1::FormatRequest& request) {
-  KILN_RETURN_IF_ERROR(CheckSource(request.source()));
+absl::StatusOr<v1::FormatResponse> Modules::Format(const v1::FormatRequest& request,
+                                                   const Caller& caller) {
   v1::WorkerJob job;
-  *job.mutable_format() = request;
   v1::FormatResponse response;
-  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_formatted()));
+  if (request.has_handle()) {
+    KILN_ASSIGN_OR_RETURN(const Order order, OrderFromHandle(request.handle()));
+    for (size_t index = 0; index < order.functions.ir.size(); ++index) {
+      *job.mutable_print()->add_functions() = order.functions.Whole(index);
+    }
+    job.mutable_print()->set_form(request.form());
+    response.set_digest(order.functions.outline.digest());
+    response.set_target(order.target);
+    *response.mutable_options() = order.build.options;
+  } else {
+    KILN_RETURN_IF_ERROR(CheckSource(request.source()));
+    *job.mutable_format() = request;
+  }
+  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_formatted(), caller));
   return response;
 }
 
-absl::StatusOr<v1::CompareResponse> Modules::Compare(const v1::CompareRequest& request) {
+absl::StatusOr<v1::CompareResponse> Modules::Compare(const v1::CompareRequest& request,
+                                                     const Caller& caller) {
   KILN_RETURN_IF_ERROR(CheckSource(request.a()));
   KILN_RETURN_IF_ERROR(CheckSource(request.b()));
   v1::WorkerJob job;
   *job.mutable_compare() = request;
   v1::CompareResponse response;
-  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_comparison()));
+  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_comparison(), caller));
   return response;
 }
 
-absl::StatusOr<v1::ListOperatorsResponse> Modules::ListOperators() {
+absl::StatusOr<v1::ListOperatorsResponse> Modules::ListOperators(const Caller& caller) {
   v1::WorkerJob job;
   job.mutable_list_operators();
   v1::ListOperatorsResponse response;
-  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_table()));
+  KILN_RETURN_IF_ERROR(compiler_.Ask(job, *response.mutable_table(), caller));
   return response;
 }
 
@@ -225,27 +215,29 @@ absl::StatusOr<v1::Manifest> Modules::FindManifest(const std::string& handle) {
     return absl::InvalidArgumentError(
         absl::StrCat("a handle is ", kHashDigits, " hexadecimal digits, not '", handle, "'"));
   }
-  const Blob blob = cache_.Get(EntryKind::kModule, handle).blob;
+  const Blob blob = cache_.Get({EntryKind::kModule, handle}).blob;
   v1::Manifest manifest;
   if (blob == nullptr || !manifest.ParseFromString(*blob)) return Evicted();
   return manifest;
 }
 
 absl::StatusOr<Modules::Launchable> Modules::FindKernel(const v1::Manifest& manifest,
-                                                        std::string_view name) {
+                                                        std::string_view name,
+                                                        const Caller& caller) {
   const absl::StatusOr<int> index = FindFunction(manifest.module(), name);
   // To a session, NOT_FOUND would mean that compiling again helps.
   if (!index.ok()) return absl::InvalidArgumentError(index.status().message());
   const v1::CanonicalFunction& function = manifest.module().functions(*index);
-  const Build build{ResolveTarget(manifest.target(), host_cpu_), manifest.options()};
-  const std::string key = compiler_.Key(function.digest(), build);
-  if (Blob image = compiler_.Find(key).image) return Launchable{image, &function.names()};
-
-  const Blob ir = cache_.Get(EntryKind::kFunction, function.digest()).blob;
-  if (ir == nullptr) return Evicted();
-  const absl::StatusOr<CachedKernel> kernel = compiler_.Compile(key, *ir, build);
-  if (!kernel.ok()) return InFunction(function, kernel.status());
-  return Launchable{kernel->image, &function.names()};
+  const Build build = BuildOf(manifest);
+  // Asked for even if the kernel is there, so that a handle in use stays whole in every tier.
+  const Blob ir = cache_.Get({EntryKind::kFunction, function.digest()}).blob;
+  absl::StatusOr<CachedKernel> kernel = compiler_.Find(compiler_.Key(function.digest(), build));
+  if (kernel->stored == nullptr) {
+    if (ir == nullptr) return Evicted();
+    kernel = compiler_.Compile(function, *ir, build, caller);
+    if (!kernel.ok()) return InFunction(function, kernel.status());
+  }
+  return Launchable{kernel->stored, &function.names()};
 }
 
 absl::Status Modules::CheckSource(const v1::Source& source) const {
@@ -260,19 +252,20 @@ absl::Status Modules::CheckSource(const v1::Source& source) const {
                                                    BytesText(max_source_), " (--max-source)"));
 }
 
-absl::StatusOr<Functions> Modules::Read(const v1::Source& source) {
+absl::StatusOr<Functions> Modules::Read(const v1::Source& source, const Caller& caller) {
   KILN_RETURN_IF_ERROR(CheckSource(source));
-  return compiler_.Read(source);
+  return compiler_.Read(source, caller);
 }
 
 absl::StatusOr<Modules::Order> Modules::OrderFromSource(const v1::Source& source,
                                                         std::string_view target,
-                                                        const v1::Options& options) {
+                                                        const v1::Options& options,
+                                                        const Caller& caller) {
   Order order;
   KILN_ASSIGN_OR_RETURN(order.target, NormalizeTarget(target));
   order.build.target = ResolveTarget(order.target, host_cpu_);
   KILN_ASSIGN_OR_RETURN(order.build.options, NormalizeOptions(options));
-  KILN_ASSIGN_OR_RETURN(order.functions, Read(source));
+  KILN_ASSIGN_OR_RETURN(order.functions, Read(source, caller));
   return order;
 }
 
@@ -280,12 +273,14 @@ absl::StatusOr<Modules::Order> Modules::OrderFromHandle(const std::string& handl
   KILN_ASSIGN_OR_RETURN(v1::Manifest manifest, FindManifest(handle));
   std::optional<Functions> functions = compiler_.Recall(std::move(*manifest.mutable_module()));
   if (!functions) return Evicted();
-  return Order{*std::move(functions),
-               manifest.target(),
-               {ResolveTarget(manifest.target(), host_cpu_), manifest.options()}};
+  return Order{*std::move(functions), manifest.target(), BuildOf(manifest)};
 }
 
-absl::StatusOr<v1::CompiledModule> Modules::Fulfil(const Order& order, Abandoned abandoned,
+Build Modules::BuildOf(const v1::Manifest& manifest) const {
+  return {ResolveTarget(manifest.target(), host_cpu_), manifest.options()};
+}
+
+absl::StatusOr<v1::CompiledModule> Modules::Fulfil(const Order& order, const Caller& caller,
                                                    Refusals& refusals) {
   const v1::CanonicalModule& outline = order.functions.outline;
   v1::CompiledModule module;
@@ -304,15 +299,18 @@ absl::StatusOr<v1::CompiledModule> Modules::Fulfil(const Order& order, Abandoned
     *kernel.mutable_names() = function.names();
     if (!first_with_digest.try_emplace(function.digest(), index).second) continue;
     cached[index] = compiler_.Find(kernel.key());
-    if (cached[index].image == nullptr) misses.push_back(index);
+    if (cached[index].stored == nullptr) misses.push_back(index);
   }
 
-  KILN_RETURN_IF_ERROR(ForEach(misses.size(), compiler_.workers(), abandoned, [&](size_t miss) {
+  ProgressBoard::Count progress{static_cast<uint32_t>(misses.size())};
+  const Scoped posted = misses.empty() ? Scoped() : progress_.Post(caller, progress);
+  KILN_RETURN_IF_ERROR(ForEach(misses.size(), compiler_.workers(), caller, [&](size_t miss) {
     const int index = misses[miss];
-    absl::StatusOr<CachedKernel> kernel =
-        compiler_.Compile(module.kernels(index).key(), *order.functions.ir[index], order.build);
+    absl::StatusOr<CachedKernel> kernel = compiler_.Compile(
+        outline.functions(index), *order.functions.ir[index], order.build, caller);
     if (!kernel.ok()) return InFunction(outline.functions(index), kernel.status());
     cached[index] = *std::move(kernel);
+    ++progress.done;
     return absl::OkStatus();
   }));
 
@@ -321,20 +319,21 @@ absl::StatusOr<v1::CompiledModule> Modules::Fulfil(const Order& order, Abandoned
     const auto& [blob, origin] = cached[first];
     v1::Kernel& kernel = *module.mutable_kernels(index);
     kernel.set_origin(index != first && origin == v1::ORIGIN_COMPILED ? v1::ORIGIN_JOINED : origin);
-    v1::KernelImage image;
-    if (!image.ParseFromString(*blob)) return absl::InternalError("a kernel's image is malformed");
+    metrics_.CountKernel(kernel.origin());
+    KILN_ASSIGN_OR_RETURN(const v1::KernelImage image, ImageOf(blob));
     refusals.Add(image.refusals(), kernel.names());
     DescribeSignature(image.signature(), kernel);
   }
   return module;
 }
 
-absl::StatusOr<Diagnostics> Modules::Quote(const Refusals& refusals, const v1::Source& source) {
+absl::StatusOr<Diagnostics> Modules::Quote(const Refusals& refusals, const v1::Source& source,
+                                           const Caller& caller) {
   v1::WorkerJob job;
   *job.mutable_quote()->mutable_source() = source;
   *job.mutable_quote()->mutable_diagnostics() = refusals.ToDiagnostics();
   v1::CanonicalModule quoted;
-  KILN_RETURN_IF_ERROR(compiler_.Ask(job, quoted));
+  KILN_RETURN_IF_ERROR(compiler_.Ask(job, quoted, caller));
   return quoted.diagnostics();
 }
 

@@ -4,34 +4,40 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "server/common/hash.h"
 
 namespace kiln::server {
 namespace {
 
-// An ELF file's note segments, which hold its build id.
-std::string ReadNotes(int fd) {
-  constexpr size_t kMostNoteBytes = 4096;
+// The linker's hash of an ELF file, which stripping or relocating it leaves alone. Empty if it has
+// none.
+std::string ReadBuildId(int fd) {
+  constexpr size_t kMostIdBytes = 64;
   const auto read = [&](void* into, size_t bytes, uint64_t offset) {
     return pread(fd, into, bytes, offset) == static_cast<ssize_t>(bytes);
   };
-  std::string notes;
+  const auto padded = [](uint64_t bytes) { return (bytes + 3) & ~uint64_t{3}; };
   Elf64_Ehdr header{};
-  if (!read(&header, sizeof header, 0)) return notes;
+  if (!read(&header, sizeof header, 0)) return "";
   for (int index = 0; index < header.e_phnum; ++index) {
     Elf64_Phdr segment{};
     if (!read(&segment, sizeof segment, header.e_phoff + index * sizeof segment)) break;
     if (segment.p_type != PT_NOTE) continue;
-    std::string bytes(std::min(segment.p_filesz, kMostNoteBytes), '\0');
-    if (read(bytes.data(), bytes.size(), segment.p_offset)) notes += bytes;
+    Elf64_Nhdr note{};
+    for (uint64_t at = segment.p_offset;
+         at < segment.p_offset + segment.p_filesz && read(&note, sizeof note, at);
+         at += padded(note.n_descsz)) {
+      at += sizeof note + padded(note.n_namesz);
+      if (note.n_type != NT_GNU_BUILD_ID || note.n_descsz > kMostIdBytes) continue;
+      std::string id(note.n_descsz, '\0');
+      if (read(id.data(), id.size(), at)) return id;
+    }
   }
-  return notes;
+  return "";
 }
 
 }  // namespace
@@ -39,8 +45,9 @@ std::string ReadNotes(int fd) {
 absl::StatusOr<Program> Program::Open(const std::filesystem::path& path) {
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid()) return absl::ErrnoToStatus(errno, "cannot open " + path.native());
-  std::string hash = Hash({ReadNotes(file.get()), absl::StrCat(lseek(file.get(), 0, SEEK_END))});
-  return Program{path, std::move(file), std::move(hash)};
+  const std::string build_id = ReadBuildId(file.get());
+  if (build_id.empty()) return absl::FailedPreconditionError(path.native() + " has no build id");
+  return Program{path, std::move(file), Hash({build_id})};
 }
 
 absl::StatusOr<Installation> Installation::Find(const std::filesystem::path& kilnd) {

@@ -16,16 +16,16 @@ namespace {
 constexpr size_t kMostResultBytes = size_t{64} << 20;
 
 absl::StatusOr<v1::CompiledModule> FindModule(const v1::RunRequest& request, Modules& modules,
-                                              Abandoned abandoned) {
+                                              const Caller& caller) {
   if (request.has_handle()) {
-    KILN_ASSIGN_OR_RETURN(v1::OpenResponse opened, modules.Open(request.handle(), abandoned));
+    KILN_ASSIGN_OR_RETURN(v1::OpenResponse opened, modules.Open(request.handle(), caller));
     return std::move(*opened.mutable_module());
   }
   v1::CompileRequest compile;
   *compile.mutable_source() = request.source();
   compile.set_target(request.target());
   *compile.mutable_options() = request.options();
-  KILN_ASSIGN_OR_RETURN(v1::CompileResponse compiled, modules.Compile(compile, abandoned));
+  KILN_ASSIGN_OR_RETURN(v1::CompileResponse compiled, modules.Compile(compile, caller));
   if (compiled.has_module()) return std::move(*compiled.mutable_module());
   return MistakesError(compiled.diagnostics());
 }
@@ -125,15 +125,15 @@ absl::Status ToStatus(const v1::SessionError& error) {
 }  // namespace
 
 absl::StatusOr<v1::RunResponse> RunOnce(const v1::RunRequest& request, SessionServices& services,
-                                        Abandoned abandoned) {
+                                        const Caller& caller) {
   KILN_ASSIGN_OR_RETURN(const v1::CompiledModule module,
-                        FindModule(request, services.modules, abandoned));
+                        FindModule(request, services.modules, caller));
   KILN_ASSIGN_OR_RETURN(const v1::Kernel* const kernel, ChooseKernel(module, request.kernel()));
   KILN_ASSIGN_OR_RETURN(v1::SessionRequest commands, Plan(request, module.handle(), *kernel));
 
   v1::RunResponse response;
   response.set_handle(module.handle());
-  absl::Status status = absl::CancelledError("the client has gone");
+  absl::Status status = CallerGone();
   size_t result_bytes = 0;
   const auto collect = [&](const v1::SessionResponse& answers) {
     for (const v1::Reply& reply : answers.replies()) {
@@ -160,7 +160,7 @@ absl::StatusOr<v1::RunResponse> RunOnce(const v1::RunRequest& request, SessionSe
     }
     return true;
   };
-  Session(services, {collect, abandoned}).Execute(std::move(commands));
+  Session(services, {caller, collect}).Execute(std::move(commands));
   KILN_RETURN_IF_ERROR(status);
   for (auto& [name, tensor] : *response.mutable_results()) DataToValues(tensor);
   return response;

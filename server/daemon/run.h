@@ -9,6 +9,6 @@ namespace kiln::server {
 
 // The Run call: a compile, and a session of one request.
 absl::StatusOr<v1::RunResponse> RunOnce(const v1::RunRequest& request, SessionServices& services,
-                                        Abandoned abandoned);
+                                        const Caller& caller);
 
 }  // namespace kiln::server

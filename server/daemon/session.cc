@@ -5,7 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "server/daemon/stopwatch.h"
+#include "server/common/resources.h"
+#include "server/common/stopwatch.h"
 #include "spdlog/spdlog.h"
 
 namespace kiln::server {
@@ -15,16 +16,19 @@ namespace {
 constexpr absl::Duration kCancelGrace = absl::Milliseconds(100);
 // For an executor that is not running a kernel, and so should never be slow.
 constexpr absl::Duration kSilenceTimeout = absl::Seconds(60);
-constexpr size_t kMostKernels = size_t{1} << 20;
+// The daemon keeps them, to load them again into a new executor.
+constexpr uint64_t kMostKernelBytes = uint64_t{512} << 20;
 
 v1::ErrorKind LoadErrorKind(const absl::Status& status) {
   if (absl::IsNotFound(status)) return v1::ERROR_KIND_NOT_FOUND;
+  if (absl::IsCancelled(status)) return v1::ERROR_KIND_CANCELLED;
   return absl::IsInvalidArgument(status) ? v1::ERROR_KIND_BAD_ARGUMENT : v1::ERROR_KIND_LOAD_FAILED;
 }
 
 }  // namespace
 
 void Session::Execute(v1::SessionRequest request) {
+  const Scoped busy = MarkBusy();
   ++requests_;
   for (v1::Command& command : *request.mutable_commands()) {
     if (client_gone_) return;
@@ -55,20 +59,42 @@ void Session::Cancel(uint64_t requests) {
   }
 }
 
+Scoped Session::MarkBusy() {
+  const absl::MutexLock lock(mutex_);
+  idle_.reset();
+  return Scoped([this] {
+    const absl::MutexLock finished(mutex_);
+    idle_ = Stopwatch();
+  });
+}
+
+void Session::HangUpIfIdleFor(absl::Duration time) {
+  const absl::MutexLock lock(mutex_);
+  if (idle_ && idle_->Elapsed() > time) client_.hang_up();
+}
+
 absl::Status Session::Load(const v1::Load& load) {
-  if (kernels_.size() >= kMostKernels) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("a session can hold ", kMostKernels, " kernels; free some"));
-  }
   if (manifest_handle_.empty() || manifest_handle_ != load.handle()) {
     KILN_ASSIGN_OR_RETURN(manifest_, services_.modules.FindManifest(load.handle()));
     manifest_handle_ = load.handle();
   }
+  const Caller caller =
+      client_.caller.Until([this] { return cancelled() || client_.caller.gone(); });
   KILN_ASSIGN_OR_RETURN(Modules::Launchable found,
-                        services_.modules.FindKernel(manifest_, load.name()));
-  kernels_[load.kernel()] = {std::move(found.image),
-                             load.has_names() ? load.names() : *found.names};
+                        services_.modules.FindKernel(manifest_, load.name(), caller));
+  Kernel kernel{std::move(found.stored), load.has_names() ? load.names() : *found.names};
+  if (kernel_bytes_ + kernel.bytes > kMostKernelBytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "a session can hold ", BytesText(kMostKernelBytes), " of kernels; free some"));
+  }
+  Unload(load.kernel());
+  kernel_bytes_ += kernel.bytes;
+  kernels_.emplace(load.kernel(), std::move(kernel));
   return absl::OkStatus();
+}
+
+void Session::Unload(uint64_t kernel) {
+  if (const auto node = kernels_.extract(kernel)) kernel_bytes_ -= node.mapped().bytes;
 }
 
 void Session::Launch(v1::Command command) {
@@ -89,9 +115,11 @@ void Session::Launch(v1::Command command) {
   Kernel& kernel = found->second;
   if (!kernel.in_executor) {
     // In a batch of its own, so that linking does not count against the timeout.
+    const absl::StatusOr<v1::KernelImage> image = ImageOf(kernel.stored);
+    if (!image.ok()) return Fail(v1::ERROR_KIND_LOAD_FAILED, image.status().message());
     v1::ExecutorRequest::Code& code = *batch_.mutable_code();
     code.set_kernel(launch.kernel());
-    code.set_image(*kernel.image);
+    code.set_image(image->SerializeAsString());
     *code.mutable_names() = kernel.names;
     Flush();
     if (error_) return;
@@ -99,11 +127,13 @@ void Session::Launch(v1::Command command) {
   }
   ++services_.launches;
   *batch_.add_commands() = std::move(command);
+  const Stopwatch stopwatch;
   Flush(&kernel.names.function(), timeout);
+  services_.metrics.TimeLaunch(stopwatch.Elapsed());
 }
 
 void Session::Free(v1::Command command) {
-  for (const uint64_t id : command.free().kernels()) kernels_.erase(id);
+  for (const uint64_t id : command.free().kernels()) Unload(id);
   if (executor_ != nullptr || !batch_.commands().empty()) {
     *batch_.add_commands() = std::move(command);
   }
@@ -112,7 +142,9 @@ void Session::Free(v1::Command command) {
 void Session::Wait() {
   Flush();
   v1::Done& done = *response_.add_replies()->mutable_done();
-  if (error_) *done.mutable_error() = *std::exchange(error_, std::nullopt);
+  if (!error_) return;
+  services_.metrics.CountFault(error_->kind());
+  *done.mutable_error() = *std::exchange(error_, std::nullopt);
 }
 
 void Session::Flush(const std::string* kernel, absl::Duration timeout) {
@@ -150,7 +182,7 @@ absl::Status Session::Exchange(const v1::ExecutorRequest& request, bool launches
   Stopwatch silence;
   std::optional<Stopwatch> since_cancel;
   const auto watchdog = [&] {
-    client_gone_ = client_gone_ || client_.gone();
+    client_gone_ = client_gone_ || client_.caller.gone();
     if (launches && cancelled() && !since_cancel) since_cancel = Stopwatch();
     if (client_gone_ || (since_cancel && since_cancel->Elapsed() > kCancelGrace)) {
       return absl::CancelledError();
@@ -188,6 +220,7 @@ void Session::LoseExecutor(v1::ErrorKind kind, const std::string& cause) {
 
 void Session::SendReplies() {
   if (response_.replies().empty()) return;
+  response_.set_draining(services_.draining);
   client_gone_ = client_gone_ || !client_.send(response_);
   response_.Clear();
 }

@@ -22,19 +22,23 @@ namespace kiln::server {
 struct SessionServices {
   Modules& modules;
   ExecutorPool& executors;
+  Metrics& metrics;
   const SessionLimits limits;
+  std::atomic<bool> draining = false;
   std::atomic<uint64_t> launches = 0;
   std::atomic<uint64_t> executors_lost = 0;
 };
 
 // The daemon's side of a session: it passes commands to an executor in batches, keeps the time, and
-// replaces the executor when it dies or must. One thread calls Execute, and any may call Cancel.
+// replaces the executor when it dies or must. One thread calls Execute, and any may call the rest.
 class Session {
  public:
   struct Client {
+    Caller caller;
     // False if the client has gone.
     std::function<bool(const v1::SessionResponse&)> send;
-    std::function<bool()> gone;
+    // Ends the stream, from any thread.
+    std::function<void()> hang_up = [] {};
   };
 
   Session(SessionServices& services, Client client)
@@ -44,17 +48,21 @@ class Session {
   void Execute(v1::SessionRequest request);
   // See CancelRequest.
   void Cancel(uint64_t requests);
+  void HangUpIfIdleFor(absl::Duration time);
 
  private:
   struct Kernel {
-    Blob image;
+    Blob stored;
     v1::NameTable names;
+    uint64_t bytes = sizeof(Kernel) + stored->size() + names.SpaceUsedLong();
     bool in_executor = false;
   };
 
   absl::Status Load(const v1::Load& load);
   void Launch(v1::Command command);
+  Scoped MarkBusy();
   void Free(v1::Command command);
+  void Unload(uint64_t kernel);
   void Wait();
 
   // Has the executor carry out `batch_`. `kernel` names the one that it launches, if it does.
@@ -71,10 +79,13 @@ class Session {
   bool client_gone_ = false;
   uint64_t requests_ = 0;
   std::atomic<uint64_t> cancelled_requests_ = 0;
+  absl::Mutex mutex_;
+  std::optional<Stopwatch> idle_ ABSL_GUARDED_BY(mutex_) = Stopwatch();
 
   std::unique_ptr<Child> executor_;  // Null until it is needed.
   std::string last_loss_;
   absl::flat_hash_map<uint64_t, Kernel> kernels_;
+  uint64_t kernel_bytes_ = 0;
   // The last one that a Load named, since the next Load most likely names it too.
   std::string manifest_handle_;
   v1::Manifest manifest_;

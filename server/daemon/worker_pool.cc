@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
@@ -13,8 +12,7 @@
 namespace kiln::server {
 namespace {
 
-// A worker is replaced after this many jobs, or once it holds this much between them.
-constexpr int kMostJobs = 1000;
+// A worker is replaced once it holds this much between jobs.
 constexpr uint64_t kMostIdleBytes = uint64_t{256} << 20;
 constexpr absl::Duration kMostIdleTime = absl::Seconds(60);
 
@@ -34,18 +32,20 @@ bool WorkerPool::IsOverLimit(const absl::Status& status) {
   return status.GetPayload(kOverLimitPayload).has_value();
 }
 
-absl::StatusOr<std::string> WorkerPool::Run(const v1::WorkerJob& job) {
-  Lane& lane = job.has_compile() || job.has_show() ? compile_lane_ : digest_lane_;
-  KILN_RETURN_IF_ERROR(Enter(lane));
-  const absl::Cleanup leave = [&] {
-    const absl::MutexLock lock(mutex_);
-    ++lane.finished;
-  };
-  if (stopping_) return Stopping();
+absl::StatusOr<Scoped> WorkerPool::Enter(v1::WorkerJob::JobCase kind, const Caller& caller) {
+  const bool compiles = kind == v1::WorkerJob::kCompile || kind == v1::WorkerJob::kShow;
+  const Stopwatch waited;
+  absl::StatusOr<Scoped> turn = (compiles ? compile_lane_ : digest_lane_).Enter(caller);
+  if (turn.ok()) metrics_.TimeQueue(waited.Elapsed());
+  return turn;
+}
 
+absl::StatusOr<std::string> WorkerPool::Run(const v1::WorkerJob& job, const Caller& caller) {
+  if (stopping_) return Stopping();
+  if (caller.gone()) return CallerGone();
   KILN_ASSIGN_OR_RETURN(Worker worker, Hire());
-  KILN_ASSIGN_OR_RETURN(v1::WorkerResult result, Supervise(*worker.process, job));
-  if (++worker.jobs < kMostJobs &&
+  KILN_ASSIGN_OR_RETURN(v1::WorkerResult result, Supervise(*worker.process, job, caller));
+  if (++worker.jobs < limits_.jobs &&
       ResidentBytes(worker.process->pid()) < std::min(kMostIdleBytes, limits_.memory / 2)) {
     worker.idle = Stopwatch();
     const absl::MutexLock lock(mutex_);
@@ -53,18 +53,6 @@ absl::StatusOr<std::string> WorkerPool::Run(const v1::WorkerJob& job) {
   }
   if (result.code() == 0) return std::move(*result.mutable_output());
   return absl::Status(static_cast<absl::StatusCode>(result.code()), result.output());
-}
-
-absl::Status WorkerPool::Enter(Lane& lane) {
-  const absl::MutexLock lock(mutex_);
-  if (lane.tickets - lane.finished >= limits_.workers + limits_.max_queue) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        limits_.max_queue, " jobs are waiting for a worker (--max-queue); try again shortly"));
-  }
-  const int64_t ticket = lane.tickets++;
-  const auto admitted = [&] { return ticket - lane.finished < limits_.workers; };
-  mutex_.Await(absl::Condition(&admitted));
-  return absl::OkStatus();
 }
 
 absl::StatusOr<WorkerPool::Worker> WorkerPool::Hire() {
@@ -77,17 +65,18 @@ absl::StatusOr<WorkerPool::Worker> WorkerPool::Hire() {
       idle_.pop_back();
     }
     // One that died while idle must not take a job with it.
-    if (Supervise(*worker.process, v1::WorkerJob()).ok()) return worker;
+    if (Supervise(*worker.process, v1::WorkerJob(), Caller()).ok()) return worker;
   }
   KILN_ASSIGN_OR_RETURN(std::unique_ptr<Child> process, spawner_.Spawn(program_));
   return Worker{std::move(process)};
 }
 
-absl::StatusOr<v1::WorkerResult> WorkerPool::Supervise(Child& process,
-                                                       const v1::WorkerJob& job) const {
+absl::StatusOr<v1::WorkerResult> WorkerPool::Supervise(Child& process, const v1::WorkerJob& job,
+                                                       const Caller& caller) const {
   const Stopwatch stopwatch;
   const auto watchdog = [&] {
     if (stopping_) return Stopping();
+    if (caller.gone()) return CallerGone();
     if (stopwatch.Elapsed() > limits_.timeout) {
       return OverLimit("the compiler ran for over ", absl::FormatDuration(limits_.timeout),
                        " (--compile-timeout)");
@@ -106,16 +95,17 @@ absl::StatusOr<v1::WorkerResult> WorkerPool::Supervise(Child& process,
   if (absl::IsAborted(status)) {
     status = absl::InternalError(absl::StrCat("the compiler crashed with ", process.Kill()));
   }
-  if (!stopping_) spdlog::warn("worker {}: {}", pid, status.message());
+  if (!stopping_ && !absl::IsCancelled(status))
+    spdlog::warn("worker {}: {}", pid, status.message());
   return status;
 }
 
 void WorkerPool::Retire() {
   std::vector<Worker> retired;  // Killed once the lock is released.
   const absl::MutexLock lock(mutex_);
-  while (!idle_.empty() && idle_.front().idle.Elapsed() > kMostIdleTime) {
-    retired.push_back(std::move(idle_.front()));
-    idle_.erase(idle_.begin());
+  for (Worker& worker : std::exchange(idle_, {})) {
+    const bool stays = worker.idle.Elapsed() < kMostIdleTime && worker.process->IsAlive();
+    (stays ? idle_ : retired).push_back(std::move(worker));
   }
 }
 

@@ -10,9 +10,11 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "kiln/v1/internal.pb.h"
+#include "server/common/stopwatch.h"
 #include "server/daemon/child.h"
 #include "server/daemon/config.h"
-#include "server/daemon/stopwatch.h"
+#include "server/daemon/fair_queue.h"
+#include "server/daemon/metrics.h"
 
 namespace kiln::server {
 
@@ -20,21 +22,27 @@ namespace kiln::server {
 // read have a lane of their own, so they never wait behind a compile. Thread-safe.
 class WorkerPool {
  public:
-  WorkerPool(Spawner& spawner, const Program& program, const WorkerLimits& limits)
-      : spawner_(spawner), program_(program), limits_(limits) {}
+  WorkerPool(Spawner& spawner, const Program& program, const WorkerLimits& limits, Metrics& metrics)
+      : spawner_(spawner), program_(program), limits_(limits), metrics_(metrics) {}
 
-  // Waits its turn, and returns the job's output. A limit is RESOURCE_EXHAUSTED, a crash INTERNAL.
-  absl::StatusOr<std::string> Run(const v1::WorkerJob& job);
+  // Waits for a turn in the lane for that kind of job.
+  absl::StatusOr<Scoped> Enter(v1::WorkerJob::JobCase kind, const Caller& caller);
+  // Returns the job's output. Call it in a turn. A limit is RESOURCE_EXHAUSTED and a crash
+  // INTERNAL. The worker is killed if the caller goes.
+  absl::StatusOr<std::string> Run(const v1::WorkerJob& job, const Caller& caller);
 
   // Whether `status` says that the job itself is too big, so that it would fail again.
   static bool IsOverLimit(const absl::Status& status);
 
-  // Ends workers that have long been idle. Call it now and then.
+  // Ends workers that have died or long been idle. Call it now and then.
   void Retire();
   // Fails every job, now and in future.
   void Stop() { stopping_ = true; }
 
-  int workers() const { return limits_.workers; }
+  const WorkerLimits& limits() const { return limits_; }
+  bool HasIdleCompiler() const { return compile_lane_.running() < limits_.workers; }
+  int running() const { return digest_lane_.running() + compile_lane_.running(); }
+  int waiting() const { return digest_lane_.waiting() + compile_lane_.waiting(); }
 
  private:
   struct Worker {
@@ -43,24 +51,19 @@ class WorkerPool {
     Stopwatch idle;
   };
 
-  // First come, first served: ticket n may start once n - finished is less than the lane's width.
-  struct Lane {
-    int64_t tickets = 0;
-    int64_t finished = 0;
-  };
-
-  absl::Status Enter(Lane& lane) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<Worker> Hire();
-  absl::StatusOr<v1::WorkerResult> Supervise(Child& process, const v1::WorkerJob& job) const;
+  absl::StatusOr<v1::WorkerResult> Supervise(Child& process, const v1::WorkerJob& job,
+                                             const Caller& caller) const;
 
   Spawner& spawner_;
   const Program& program_;
   const WorkerLimits limits_;
+  Metrics& metrics_;
   std::atomic<bool> stopping_ = false;
+  FairQueue digest_lane_{limits_.workers, limits_.max_queue};
+  FairQueue compile_lane_{limits_.workers, limits_.max_queue};
 
   absl::Mutex mutex_;
-  Lane digest_lane_;  // Both guarded by mutex_.
-  Lane compile_lane_;
   std::vector<Worker> idle_ ABSL_GUARDED_BY(mutex_);  // Longest idle first.
 };
 

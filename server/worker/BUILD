@@ -1,11 +1,18 @@
 cc_library(
     name = "main",
-    srcs = ["main.cc"],
+    srcs = [
+        "deference.cc",
+        "deference.h",
+        "main.cc",
+    ],
+    linkopts = ["-lrt"],
     visibility = ["//server:__pkg__"],
     deps = [
+        "//base:status_macros",
         "//core:compiler",
         "//core:operator_table",
         "//proto:internal",
         "//server/common",
+        "//server/common:confinement",
     ],
 )

@@ -2,11 +2,15 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "base/status_macros.h"
 #include "core/compiler.h"
 #include "core/operator_table.h"
 #include "kiln/v1/internal.pb.h"
 #include "server/common/child_main.h"
+#include "server/common/confinement.h"
+#include "server/worker/deference.h"
 
 namespace kiln::server {
 namespace {
@@ -17,14 +21,33 @@ absl::StatusOr<std::string> Serialized(const absl::StatusOr<Output>& output) {
   return output->SerializeAsString();
 }
 
+absl::StatusOr<v1::KernelFacts> Sketch(const v1::CanonicalFunction& function) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<uint32_t> sketch, SketchFunction(function.ir()));
+  v1::KernelFacts facts;
+  facts.mutable_sketch()->Add(sketch.begin(), sketch.end());
+  return facts;
+}
+
+absl::StatusOr<v1::StoredKernel> CompileAndSketch(const v1::WorkerJob::CompileJob& job) {
+  v1::StoredKernel kernel;
+  KILN_ASSIGN_OR_RETURN(*kernel.mutable_image(),
+                        Compile(job.function().ir(), job.target(), job.options()));
+  KILN_ASSIGN_OR_RETURN(*kernel.mutable_facts(), Sketch(job.function()));
+  return kernel;
+}
+
 absl::StatusOr<std::string> RunJob(const v1::WorkerJob& job) {
   switch (job.job_case()) {
     case v1::WorkerJob::kDigest:
       return DigestSource(job.digest()).SerializeAsString();
-    case v1::WorkerJob::kCompile: {
-      const v1::WorkerJob::CompileJob& compile = job.compile();
-      return Serialized(Compile(compile.function().ir(), compile.target(), compile.options()));
-    }
+    case v1::WorkerJob::kCompile:
+      return Serialized(CompileAndSketch(job.compile()));
+    case v1::WorkerJob::kSketch:
+      return Serialized(Sketch(job.sketch()));
+    case v1::WorkerJob::kPrint:
+      return Serialized(FormatFunctions(job.print().functions(), job.print().form()));
+    case v1::WorkerJob::kContrast:
+      return Serialized(CompareFunctions(job.contrast().a(), job.contrast().b()));
     case v1::WorkerJob::kShow: {
       const v1::WorkerJob::CompileJob& compile = job.show().compile();
       return Serialized(Show(compile.function(), compile.target(), compile.options(),
@@ -45,8 +68,12 @@ absl::StatusOr<std::string> RunJob(const v1::WorkerJob& job) {
 }
 
 void Serve(Channel& daemon) {
+  Deference deference;
+  // A host that forbids this forbids it to executors too, which report it.
+  Confine(Deference::kSystemCalls).IgnoreError();
   for (v1::WorkerJob job; daemon.Receive(job).ok();) {
-    absl::StatusOr<std::string> output = RunJob(job);
+    absl::StatusOr<std::string> output;
+    deference.During([&] { output = RunJob(job); });
     v1::WorkerResult result;
     result.set_code(output.status().raw_code());
     result.set_output(output.ok() ? *std::move(output) : std::string(output.status().message()));

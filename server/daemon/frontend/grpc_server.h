@@ -1,7 +1,5 @@
-// The daemon's only use of gRPC.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -17,7 +15,6 @@ class GrpcServer {
  public:
   // The Stop call runs `stop`, which must not wait for this server.
   static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Daemon& daemon, const Address& address,
-                                                           uint64_t max_source,
                                                            std::function<void()> stop);
   virtual ~GrpcServer() = default;
 
@@ -25,6 +22,11 @@ class GrpcServer {
   virtual const Address& address() const = 0;
   // How long there has been no call and no session.
   virtual absl::Duration IdleTime() const = 0;
+
+  // Housekeeping. Call it about once a second.
+  virtual void Tick() = 0;
+  // Stops listening, and tells clients to make new calls elsewhere. Those in progress go on.
+  virtual void CloseDoors() = 0;
 };
 
 }  // namespace kiln::server

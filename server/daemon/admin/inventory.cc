@@ -1,0 +1,221 @@
+#include "server/daemon/admin/inventory.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "server/common/hash.h"
+#include "server/daemon/admin/selection.h"
+#include "spdlog/spdlog.h"
+
+namespace kiln::server {
+namespace {
+
+EntryId IdOf(const v1::Entry& entry) { return {*ParseKind(entry.kind()), entry.id()}; }
+
+std::string Checksum(const v1::PackedEntry& entry) {
+  return Hash({entry.id(), entry.kind(), entry.content()});
+}
+
+// Empty if the content is missing or is something else.
+template <typename Message>
+Message Parsed(const Blob& content) {
+  Message message;
+  if (content == nullptr || !message.ParseFromString(*content)) message.Clear();
+  return message;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<v1::Entry>> Inventory::Select(const v1::Selection& selection) {
+  return SelectEntries(cache_, selection, daemon_.compiler().toolchain());
+}
+
+std::vector<EntryId> Inventory::PartsOf(EntryKind kind, const Blob& content) {
+  if (kind == EntryKind::kKernel) {
+    return {{EntryKind::kFunction, Parsed<v1::StoredKernel>(content).facts().digest()}};
+  }
+  std::vector<EntryId> parts;
+  if (kind != EntryKind::kModule) return parts;
+  const auto manifest = Parsed<v1::Manifest>(content);
+  const Build build = daemon_.modules().BuildOf(manifest);
+  for (const v1::CanonicalFunction& function : manifest.module().functions()) {
+    parts.push_back({EntryKind::kFunction, function.digest()});
+    parts.push_back({EntryKind::kKernel, daemon_.compiler().Key(function.digest(), build)});
+  }
+  return parts;
+}
+
+std::vector<EntryId> Inventory::KernelsOf(const v1::Entry& entry) {
+  const EntryId id = IdOf(entry);
+  if (id.kind != EntryKind::kModule) return {};
+  std::vector<EntryId> parts = PartsOf(id.kind, cache_.Peek(id).blob);
+  std::erase_if(parts, [](const EntryId& part) { return part.kind != EntryKind::kKernel; });
+  return parts;
+}
+
+v1::WorkerJob::PrintJob Inventory::FunctionsOf(const EntryId& id) {
+  v1::WorkerJob::PrintJob job;
+  const Blob content = cache_.Peek(id).blob;
+  if (id.kind == EntryKind::kModule) {
+    *job.mutable_functions() = Parsed<v1::Manifest>(content).module().functions();
+  } else if (id.kind == EntryKind::kKernel) {
+    const auto kernel = Parsed<v1::StoredKernel>(content);
+    v1::CanonicalFunction& function = *job.add_functions();
+    function.set_digest(kernel.facts().digest());
+    *function.mutable_names() = kernel.names();
+  } else if (id.kind == EntryKind::kFunction) {
+    job.add_functions()->set_digest(id.hash);
+  }
+  for (v1::CanonicalFunction& function : *job.mutable_functions()) {
+    const Blob ir = cache_.Peek({EntryKind::kFunction, function.digest()}).blob;
+    if (ir == nullptr) return {};
+    function.set_ir(*ir);
+  }
+  return job;
+}
+
+absl::StatusOr<v1::ListResponse> Inventory::List(const v1::ListRequest& request) {
+  KILN_ASSIGN_OR_RETURN(std::vector<v1::Entry> entries, Select(request.selection()));
+  v1::ListResponse response;
+  response.set_total(entries.size());
+  if (request.limit() != 0) entries.resize(std::min<size_t>(entries.size(), request.limit()));
+  for (v1::Entry& entry : entries) *response.add_entries() = std::move(entry);
+  return response;
+}
+
+absl::StatusOr<v1::DescribeResponse> Inventory::Describe(const v1::DescribeRequest& request,
+                                                         const Caller& caller) {
+  v1::Selection selection;
+  selection.set_cluster(cache_.cluster() != nullptr && cache_.cluster()->store().health().ok());
+  selection.add_ids(request.id());
+  KILN_ASSIGN_OR_RETURN(const std::vector<v1::Entry> entries, Select(selection));
+  if (entries.size() != 1) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(entries.size(), " ids start with ", request.id(), "; give more digits"));
+  }
+  v1::DescribeResponse response;
+  *response.mutable_entry() = entries[0];
+
+  for (const EntryId& id : KernelsOf(entries[0])) {
+    v1::Entry& kernel = *response.add_kernels();
+    kernel.set_id(id.hash);
+    kernel.set_kind(KindName(id.kind));
+    for (const Tier tier : kTiers) {
+      const Blob content = cache_.Read(tier, id).blob;
+      if (content == nullptr) continue;
+      kernel.add_tiers(TierName(tier));
+      kernel.set_bytes(content->size());
+      *kernel.mutable_kernel() = Parsed<v1::StoredKernel>(content).facts();
+      kernel.mutable_kernel()->clear_sketch();
+    }
+  }
+  v1::WorkerJob job;
+  *job.mutable_print() = FunctionsOf(IdOf(entries[0]));
+  if (job.print().functions().empty()) return response;
+  v1::Formatted script;
+  KILN_RETURN_IF_ERROR(daemon_.compiler().Ask(job, script, caller));
+  response.set_script(script.data());
+  return response;
+}
+
+absl::StatusOr<v1::EvictResponse> Inventory::Evict(const v1::EvictRequest& request) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<v1::Entry> entries, Select(request.selection()));
+  ClusterTier* const cluster = request.selection().cluster() ? cache_.cluster() : nullptr;
+  absl::flat_hash_set<std::string> names;
+  std::vector<EntryId> doomed;
+  v1::EvictResponse response;
+  for (const v1::Entry& entry : entries) {
+    doomed.push_back(IdOf(entry));
+    names.insert(doomed.back().Name());
+    response.set_bytes(response.bytes() + entry.bytes());
+  }
+  // A kernel of a module that is merely old may be in use through another.
+  for (const v1::Entry& entry : request.selection().ids().empty() ? decltype(entries)() : entries) {
+    for (const EntryId& kernel : KernelsOf(entry)) {
+      const Cache::Lookup found = cache_.Peek(kernel);
+      if (found.blob == nullptr || (found.tier == Tier::kCluster && cluster == nullptr)) continue;
+      if (!names.insert(kernel.Name()).second) continue;
+      doomed.push_back(kernel);
+      response.set_bytes(response.bytes() + found.blob->size());
+    }
+  }
+  for (const EntryId& id : doomed) {
+    cache_.RemoveLocally(id);
+    if (cluster != nullptr) cluster->Remove(id.Name());
+  }
+  response.set_entries(doomed.size());
+  spdlog::info("evicted {} entries", doomed.size());
+  return response;
+}
+
+absl::StatusOr<v1::VerifyResponse> Inventory::Verify(const v1::VerifyRequest& request,
+                                                     const Caller& caller) {
+  KILN_ASSIGN_OR_RETURN(std::vector<v1::Entry> entries, Select(request.selection()));
+  v1::VerifyResponse response;
+  response.set_checked(entries.size());
+  for (v1::Entry& entry : entries) {
+    if (caller.gone()) return CallerGone();
+    const auto listed = std::exchange(*entry.mutable_tiers(), {});
+    for (const Tier tier : kTiers) {
+      if (std::ranges::count(listed, TierName(tier)) > 0 &&
+          cache_.Read(tier, IdOf(entry)).damaged) {
+        entry.add_tiers(TierName(tier));
+      }
+    }
+    if (!entry.tiers().empty()) *response.add_damaged() = std::move(entry);
+  }
+  return response;
+}
+
+absl::Status Inventory::Export(const v1::ExportRequest& request,
+                               absl::FunctionRef<bool(const v1::ExportResponse&)> send) {
+  KILN_ASSIGN_OR_RETURN(const std::vector<v1::Entry> entries, Select(request.selection()));
+  std::vector<EntryId> pending;
+  std::ranges::transform(entries, std::back_inserter(pending), IdOf);
+  absl::flat_hash_set<std::string> seen;
+  while (!pending.empty()) {
+    const EntryId id = std::move(pending.back());
+    pending.pop_back();
+    if (!seen.insert(id.Name()).second) continue;
+    const Blob content = cache_.Peek(id).blob;
+    if (content == nullptr) continue;
+    std::ranges::move(PartsOf(id.kind, content), std::back_inserter(pending));
+
+    v1::ExportResponse response;
+    v1::PackedEntry& packed = *response.mutable_entry();
+    packed.set_id(id.hash);
+    packed.set_kind(KindName(id.kind));
+    packed.set_content(*content);
+    packed.set_checksum(Checksum(packed));
+    if (!send(response)) return CallerGone();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::ImportResponse> Inventory::Import(
+    absl::FunctionRef<bool(v1::ImportRequest&)> receive) {
+  v1::ImportResponse response;
+  for (v1::ImportRequest request; receive(request);) {
+    v1::PackedEntry& packed = *request.mutable_entry();
+    const std::optional<EntryId> id = EntryId::Parse(absl::StrCat(packed.id(), ".", packed.kind()));
+    if (!id || packed.checksum() != Checksum(packed)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("entry ", response.entries() + 1, " of the bundle is damaged"));
+    }
+    const Blob content = cache_.PutLocally(*id, std::move(*packed.mutable_content()));
+    response.set_entries(response.entries() + 1);
+    if (id->kind != EntryKind::kKernel) continue;
+    response.set_kernels(response.kernels() + 1);
+    if (Parsed<v1::StoredKernel>(content).facts().toolchain() != daemon_.compiler().toolchain()) {
+      response.set_stale_kernels(response.stale_kernels() + 1);
+    }
+  }
+  spdlog::info("imported {} entries", response.entries());
+  return response;
+}
+
+}  // namespace kiln::server

@@ -1,0 +1,80 @@
+package(default_visibility = [
+    "//server/daemon:__pkg__",
+    "//tests/server:__pkg__",
+])
+
+cc_library(
+    name = "access",
+    srcs = [
+        "expansion.cc",
+        "tls_files.cc",
+        "tokens.cc",
+    ],
+    hdrs = [
+        "expansion.h",
+        "rate_limit.h",
+        "tls_files.h",
+        "tokens.h",
+    ],
+    deps = [
+        "//base:status_macros",
+        "//server/common:hash",
+        "//server/daemon",
+        "@deps//:spdlog",
+        "@deps//:ssl",
+    ],
+)
+
+genrule(
+    name = "health_sources",
+    srcs = ["health.proto"],
+    outs = [
+        "health.pb.cc",
+        "health.pb.h",
+    ],
+    cmd = "$(location @deps//:bin/protoc) --cpp_out=$(BINDIR) $<",
+    tools = ["@deps//:bin/protoc"],
+)
+
+# Nothing calls it: being linked is what shows it to reflection.
+cc_library(
+    name = "health_descriptor",
+    srcs = [":health_sources"],
+    copts = ["-w"],
+    deps = ["@deps//:protobuf"],
+    alwayslink = True,
+)
+
+cc_library(
+    name = "frontend",
+    srcs = [
+        "gate.cc",
+        "gate.h",
+        "gated_service.h",
+        "grpc_server.cc",
+        "http_server.cc",
+        "logging.cc",
+        "services.cc",
+        "services.h",
+    ],
+    hdrs = [
+        "grpc_server.h",
+        "http_server.h",
+        "logging.h",
+    ],
+    deps = [
+        ":access",
+        ":health_descriptor",
+        "//base:status_macros",
+        "//proto:cache",
+        "//proto:service",
+        "//server/common",
+        "//server/common:hash",
+        "//server/daemon",
+        "//server/daemon/admin",
+        "@deps//:grpc_reflection",
+        "@deps//:httplib",
+        "@deps//:rapidjson",
+        "@deps//:spdlog",
+    ],
+)

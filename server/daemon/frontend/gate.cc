@@ -1,0 +1,183 @@
+#include "server/daemon/frontend/gate.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "grpcpp/security/auth_metadata_processor.h"
+#include "grpcpp/security/tls_certificate_provider.h"
+#include "grpcpp/security/tls_credentials_options.h"
+#include "server/common/hash.h"
+#include "server/common/text.h"
+#include "server/daemon/frontend/tls_files.h"
+#include "spdlog/spdlog.h"
+
+namespace kiln::server {
+namespace {
+
+using Metadata = std::multimap<grpc::string_ref, grpc::string_ref>;
+
+constexpr size_t kMostNameBytes = 64;
+// A status travels as metadata, which is limited to 8 KiB and may triple in encoding.
+constexpr size_t kMostMessageBytes = 2000;
+constexpr unsigned kCertificateRefreshSeconds = 5;
+
+std::string_view Header(const Metadata& metadata, const char* name) {
+  const auto found = metadata.find(name);
+  if (found == metadata.end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
+// A name of the client's choosing, if it is fit for a log and a header.
+std::string_view Name(const Metadata& metadata, const char* header) {
+  const std::string_view name = Header(metadata, header).substr(0, kMostNameBytes);
+  return std::ranges::all_of(name, absl::ascii_isprint) ? name : "";
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.raw_code()),
+          Shortened(status.message(), kMostMessageBytes)};
+}
+
+// With no tokens, a tenant is a certificate's subject, or else a host.
+std::string NameOfPeer(const grpc::ServerContext& context, bool certified) {
+  if (certified) {
+    const std::shared_ptr<const grpc::AuthContext> peer = context.auth_context();
+    std::vector<grpc::string_ref> names = peer->FindPropertyValues("x509_common_name");
+    if (names.empty()) names = peer->GetPeerIdentity();
+    if (!names.empty()) return {names[0].data(), names[0].size()};
+  }
+  const std::string peer = context.peer();  // "ipv4:HOST:PORT", or "unix:".
+  if (!peer.starts_with("ipv")) return "local";
+  const size_t start = peer.find(':') + 1;
+  return peer.substr(start, peer.rfind(':') - start);
+}
+
+class TokenScreen final : public grpc::AuthMetadataProcessor {
+ public:
+  TokenScreen(const Tokens& tokens, Metrics& metrics) : tokens_(tokens), metrics_(metrics) {}
+
+  bool IsBlocking() const override { return false; }
+
+  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext*, OutputMetadata*,
+                       OutputMetadata*) override {
+    if (Header(metadata, ":path").starts_with("/grpc.health.v1.Health/")) return grpc::Status::OK;
+    const absl::Status status = tokens_.Identify(Header(metadata, "authorization")).status();
+    if (!status.ok()) metrics_.CountRequest("unread", status.code());
+    return ToGrpc(status);
+  }
+
+ private:
+  const Tokens& tokens_;
+  Metrics& metrics_;
+};
+
+void Log(const Method& method, const absl::Status& status, absl::Duration took) {
+  if (status.ok()) {
+    return spdlog::debug("{} took {:.2f} ms", method.name, absl::ToDoubleMilliseconds(took));
+  }
+  // Refusals that pass in time come in floods, and the metrics count them.
+  const auto level = absl::IsInternal(status) ? spdlog::level::err
+                     : RetryDelay(status)     ? spdlog::level::debug
+                                              : spdlog::level::info;
+  spdlog::log(level, "{} failed with {}: {}", method.name, absl::StatusCodeToString(status.code()),
+              Shortened(status.message(), kMostMessageBytes));
+}
+
+}  // namespace
+
+Gate::Gate(const AccessSettings& settings, std::unique_ptr<Tokens> tokens, Metrics& metrics)
+    : settings_(settings),
+      tokens_(std::move(tokens)),
+      metrics_(metrics),
+      rate_(settings.tenant_rate),
+      id_prefix_(RandomName().substr(0, 8)) {}
+
+grpc::Status Gate::Pass(grpc::ServerContext& context, const Method& method,
+                        absl::FunctionRef<absl::Status(const Caller&, const Tenant&)> call) {
+  const Stopwatch stopwatch;
+  // Asking polls the call's completion queue, which takes only a few threads at a time.
+  absl::Mutex asking;
+  Caller caller{.client = std::string(Name(context.client_metadata(), "kiln-client")),
+                .request_id = std::string(Name(context.client_metadata(), "x-request-id")),
+                .gone = [&] {
+                  const absl::MutexLock lock(asking);
+                  return context.IsCancelled();
+                }};
+  if (caller.client.empty()) caller.client = context.peer();
+  if (caller.request_id.empty()) caller.request_id = absl::StrCat(id_prefix_, "-", ++ids_);
+
+  Tenant tenant;
+  absl::Status status = Admit(context, method, tenant);
+  caller.tenant = tenant.name;
+  const Scoped logging = LogAs(caller);
+  if (status.ok()) {
+    const Scoped busy = method.free ? Scoped() : MarkBusy();
+    status = call(caller, tenant);
+  }
+  metrics_.CountRequest(method.name, status.code());
+  Log(method, status, stopwatch.Elapsed());
+  if (status.ok()) return grpc::Status::OK;
+
+  context.AddTrailingMetadata("x-request-id", caller.request_id);
+  if (const std::optional<absl::Duration> delay = RetryDelay(status)) {
+    context.AddTrailingMetadata("grpc-retry-pushback-ms",
+                                absl::StrCat(absl::ToInt64Milliseconds(*delay)));
+  }
+  return ToGrpc(status);
+}
+
+absl::Status Gate::Admit(const grpc::ServerContext& context, const Method& method, Tenant& tenant) {
+  if (tokens_ == nullptr) {
+    tenant = {NameOfPeer(context, !settings_.tls_client_ca.empty()), kEveryRight};
+  } else {
+    KILN_ASSIGN_OR_RETURN(tenant,
+                          tokens_->Identify(Header(context.client_metadata(), "authorization")));
+  }
+  KILN_RETURN_IF_ERROR(Require(tenant, method.rights, method.name));
+  return method.free ? absl::OkStatus() : rate_.Admit(tenant.name, uptime_.Elapsed());
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Gate::Credentials() const {
+  if (!settings_.has_tls()) return grpc::InsecureServerCredentials();
+  KILN_RETURN_IF_ERROR(CheckTlsFiles(settings_));
+  grpc::experimental::TlsServerCredentialsOptions options(
+      std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+          settings_.tls_key, settings_.tls_cert, settings_.tls_client_ca,
+          kCertificateRefreshSeconds));
+  options.watch_identity_key_cert_pairs();
+  if (!settings_.tls_client_ca.empty()) {
+    options.watch_root_certs();
+    options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  }
+  std::shared_ptr<grpc::ServerCredentials> credentials =
+      grpc::experimental::TlsServerCredentials(options);
+  if (tokens_ != nullptr) {
+    credentials->SetAuthMetadataProcessor(std::make_shared<TokenScreen>(*tokens_, metrics_));
+  }
+  return credentials;
+}
+
+Scoped Gate::MarkBusy() {
+  const absl::MutexLock lock(mutex_);
+  ++calls_;
+  return Scoped([this] {
+    const absl::MutexLock ending(mutex_);
+    --calls_;
+    since_last_call_ = Stopwatch();
+  });
+}
+
+absl::Duration Gate::IdleTime() const {
+  const absl::MutexLock lock(mutex_);
+  return calls_ > 0 ? absl::ZeroDuration() : since_last_call_.Elapsed();
+}
+
+void Gate::Tick() {
+  if (tokens_ != nullptr) tokens_->Reload();
+  rate_.Forget(uptime_.Elapsed());
+}
+
+}  // namespace kiln::server

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server_context.h"
+#include "server/common/stopwatch.h"
+#include "server/daemon/caller.h"
+#include "server/daemon/config.h"
+#include "server/daemon/frontend/rate_limit.h"
+#include "server/daemon/frontend/tokens.h"
+#include "server/daemon/metrics.h"
+
+namespace kiln::server {
+
+// What a call asks of its caller.
+struct Method {
+  std::string_view name;
+  // The caller needs one of these.
+  Rights rights = kEveryRight;
+  // It only watches or ends other work, so it has no rate and leaves the daemon idle.
+  bool free = false;
+};
+
+// What every call goes through: it finds who calls, checks their right and rate, and logs and
+// counts the outcome. Thread-safe.
+class Gate {
+ public:
+  // `tokens` may be null.
+  Gate(const AccessSettings& settings, std::unique_ptr<Tokens> tokens, Metrics& metrics);
+
+  grpc::Status Pass(grpc::ServerContext& context, const Method& method,
+                    absl::FunctionRef<absl::Status(const Caller&, const Tenant&)> call);
+
+  // Under TLS, these refuse a call with no good token before its message is read.
+  absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials() const;
+
+  // How long there has been no call and no session.
+  absl::Duration IdleTime() const;
+  // Housekeeping. Call it about once a second.
+  void Tick();
+
+ private:
+  // Fills in `tenant` if the caller is known, even if it is then refused.
+  absl::Status Admit(const grpc::ServerContext& context, const Method& method, Tenant& tenant);
+  Scoped MarkBusy();
+
+  const AccessSettings settings_;
+  const std::unique_ptr<Tokens> tokens_;
+  Metrics& metrics_;
+  RateLimit rate_;
+  const Stopwatch uptime_;
+  const std::string id_prefix_;
+  std::atomic<uint64_t> ids_ = 0;
+
+  mutable absl::Mutex mutex_;
+  int calls_ ABSL_GUARDED_BY(mutex_) = 0;
+  Stopwatch since_last_call_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace kiln::server

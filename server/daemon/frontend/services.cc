@@ -1,0 +1,96 @@
+#include "server/daemon/frontend/services.h"
+
+#include <unistd.h>
+
+#include "kiln/v1/cache.pb.h"
+#include "kiln/v1/service.pb.h"
+#include "server/daemon/admin/diagnose.h"
+#include "server/daemon/admin/explain.h"
+#include "server/daemon/admin/inventory.h"
+#include "server/daemon/frontend/gated_service.h"
+
+// The call NAME, whose Method has the remaining fields. `answer` may use `request` and `caller`.
+#define KILN_UNARY(NAME, answer, ...)                                                        \
+  service->AddUnary<v1::NAME##Request, v1::NAME##Response>(                                  \
+      {.name = #NAME, __VA_ARGS__},                                                          \
+      [&]([[maybe_unused]] const v1::NAME##Request& request, [[maybe_unused]] const Caller& caller) { \
+        return answer;                                                                       \
+      })
+
+namespace kiln::server {
+namespace {
+
+absl::StatusOr<v1::CancelResponse> Cancel(Daemon& daemon, const v1::CancelRequest& request) {
+  KILN_RETURN_IF_ERROR(daemon.sessions().Cancel(request));
+  return v1::CancelResponse();
+}
+
+v1::StatusResponse StatusAt(Daemon& daemon, const Address& address) {
+  v1::StatusResponse status = daemon.Status();
+  status.set_address(address.ToString());
+  return status;
+}
+
+v1::StopResponse Stop(const std::function<void()>& stop) {
+  stop();
+  v1::StopResponse response;
+  response.set_pid(getpid());
+  return response;
+}
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeKilnService(Daemon& daemon, Gate& gate, const Address& address,
+                                               const std::function<void()>& stop) {
+  auto service = std::make_unique<GatedService>("kiln.v1.KilnService", gate);
+  Modules& modules = daemon.modules();
+  KILN_UNARY(Compile, modules.Compile(request, caller), .rights = kCompile);
+  KILN_UNARY(Digest, modules.Digest(request, caller), .rights = kCompile);
+  KILN_UNARY(Open, modules.Open(request.handle(), caller), .rights = kCompile | kLaunch);
+  KILN_UNARY(Show, modules.Show(request, caller), .rights = kCompile);
+  KILN_UNARY(Format, modules.Format(request, caller), .rights = kCompile | kLaunch);
+  KILN_UNARY(Compare, modules.Compare(request, caller), .rights = kCompile);
+  KILN_UNARY(ListOperators, modules.ListOperators(caller), .rights = kCompile);
+  KILN_UNARY(Run, daemon.sessions().Run(request, caller), .rights = kLaunch);
+  KILN_UNARY(Cancel, Cancel(daemon, request), .rights = kLaunch, .free = true);
+  KILN_UNARY(Progress, modules.progress().Read(caller.tenant, request.request_id()), .free = true);
+  KILN_UNARY(Status, StatusAt(daemon, address), .free = true);
+  KILN_UNARY(Diagnose, Diagnose(daemon, caller), .rights = kEveryRight);
+  KILN_UNARY(Stop, Stop(stop), .rights = kAdmin, .free = true);
+
+  service->AddStream<v1::SessionRequest, v1::SessionResponse>(
+      {"Session", kLaunch}, [&](auto& stream, const Caller& caller) {
+        return daemon.sessions().Serve(
+            {.caller = caller,
+             .send = [&](const v1::SessionResponse& response) { return stream.Send(response); },
+             .hang_up = [&] { stream.context.TryCancel(); }},
+            [&](v1::SessionRequest& request) { return stream.Receive(request); });
+      });
+  return service;
+}
+
+std::unique_ptr<grpc::Service> MakeCacheService(Daemon& daemon, Gate& gate) {
+  auto service = std::make_unique<GatedService>("kiln.v1.CacheService", gate);
+  KILN_UNARY(Explain, Explain(daemon, request, caller), .rights = kCompile);
+  KILN_UNARY(List, Inventory(daemon).List(request), .rights = kAdmin);
+  KILN_UNARY(Describe, Inventory(daemon).Describe(request, caller), .rights = kAdmin);
+  KILN_UNARY(Evict, Inventory(daemon).Evict(request), .rights = kAdmin);
+  KILN_UNARY(Verify, Inventory(daemon).Verify(request, caller), .rights = kAdmin);
+
+  service->AddStream<v1::ExportRequest, v1::ExportResponse>(
+      {"Export", kAdmin}, [&](auto& stream, const Caller&) {
+        v1::ExportRequest request;
+        if (!stream.Receive(request)) return CallerGone();
+        return Inventory(daemon).Export(
+            request, [&](const v1::ExportResponse& response) { return stream.Send(response); });
+      });
+  service->AddStream<v1::ImportRequest, v1::ImportResponse>(
+      {"Import", kAdmin}, [&](auto& stream, const Caller&) -> absl::Status {
+        const auto receive = [&](v1::ImportRequest& request) { return stream.Receive(request); };
+        KILN_ASSIGN_OR_RETURN(const v1::ImportResponse response, Inventory(daemon).Import(receive));
+        return stream.Send(response) ? absl::OkStatus() : CallerGone();
+      });
+  return service;
+}
+
+}  // namespace kiln::server

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "kiln/v1/service.pb.h"
+
+namespace kiln::server {
+
+// What the daemon tells Prometheus. docs/daemon.md lists the series. Thread-safe.
+class Metrics {
+ public:
+  struct ChildMemory {
+    uint64_t workers = 0;
+    uint64_t executors = 0;
+  };
+
+  Metrics();
+  ~Metrics();
+
+  void CountKernel(v1::Origin origin);
+  void CountFault(v1::ErrorKind kind);
+  void CountRequest(std::string_view method, absl::StatusCode code);
+  void TimeCompile(absl::Duration time);
+  void TimeQueue(absl::Duration time);
+  void TimeLaunch(absl::Duration time);
+
+  // The text format. What Status already counts is not counted twice, but read from there.
+  std::string Render(const v1::StatusResponse& status, const ChildMemory& memory) const;
+
+ private:
+  struct Series;
+
+  const std::unique_ptr<Series> series_;
+};
+
+}  // namespace kiln::server

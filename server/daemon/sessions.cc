@@ -1,0 +1,80 @@
+#include "server/daemon/sessions.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "server/common/hash.h"
+#include "server/daemon/run.h"
+
+namespace kiln::server {
+namespace {
+
+constexpr absl::Duration kRetryDelay = absl::Seconds(1);
+// A client that pauses for less is most likely in the middle of something.
+constexpr absl::Duration kIdleInDrain = absl::Seconds(1);
+
+}  // namespace
+
+absl::Status Sessions::Serve(const Session::Client& client,
+                             absl::FunctionRef<bool(v1::SessionRequest&)> receive) {
+  Session session(services_, client);
+  v1::SessionResponse greeting;
+  greeting.set_session(RandomName());
+  KILN_ASSIGN_OR_RETURN(const Scoped place,
+                        Admit(greeting.session(), client.caller.tenant, &session));
+  client.send(greeting);
+  for (v1::SessionRequest request; receive(request);) session.Execute(std::exchange(request, {}));
+  return absl::OkStatus();
+}
+
+absl::Status Sessions::Cancel(const v1::CancelRequest& request) {
+  const absl::MutexLock lock(mutex_);
+  const auto found = by_name_.find(request.session());
+  if (found == by_name_.end() || found->second == nullptr) {
+    return absl::NotFoundError("there is no such session");
+  }
+  found->second->Cancel(request.requests());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::RunResponse> Sessions::Run(const v1::RunRequest& request, const Caller& caller) {
+  KILN_ASSIGN_OR_RETURN(const Scoped place, Admit(RandomName(), caller.tenant, nullptr));
+  return RunOnce(request, services_, caller);
+}
+
+absl::StatusOr<Scoped> Sessions::Admit(const std::string& name, const std::string& tenant,
+                                       Session* session) {
+  const absl::MutexLock lock(mutex_);
+  if (std::ssize(by_name_) >= services_.limits.max_sessions) {
+    return TryAgainIn(kRetryDelay,
+                      absl::StrCat(by_name_.size(), " sessions are open (--max-sessions)"));
+  }
+  int& of_tenant = by_tenant_[tenant];
+  if (of_tenant >= services_.limits.tenant_sessions) {
+    return TryAgainIn(kRetryDelay, absl::StrCat(tenant, " has ", of_tenant,
+                                                " sessions open (--tenant-sessions)"));
+  }
+  ++of_tenant;
+  by_name_[name] = session;
+  return Scoped([this, name, tenant] {
+    const absl::MutexLock leaving(mutex_);
+    by_name_.erase(name);
+    if (--by_tenant_[tenant] == 0) by_tenant_.erase(tenant);
+  });
+}
+
+void Sessions::Drain() {
+  services_.draining = true;
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [name, session] : by_name_) {
+    if (session != nullptr) session->HangUpIfIdleFor(kIdleInDrain);
+  }
+}
+
+int Sessions::size() const {
+  const absl::MutexLock lock(mutex_);
+  return static_cast<int>(by_name_.size());
+}
+
+}  // namespace kiln::server

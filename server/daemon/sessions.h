@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "kiln/v1/service.pb.h"
+#include "server/common/scoped.h"
+#include "server/daemon/session.h"
+
+namespace kiln::server {
+
+// The sessions that are open, and the limits on their number. Thread-safe.
+class Sessions {
+ public:
+  explicit Sessions(SessionServices& services) : services_(services) {}
+
+  // Runs a session until `receive` returns false.
+  absl::Status Serve(const Session::Client& client,
+                     absl::FunctionRef<bool(v1::SessionRequest&)> receive);
+  absl::Status Cancel(const v1::CancelRequest& request);
+  absl::StatusOr<v1::RunResponse> Run(const v1::RunRequest& request, const Caller& caller);
+
+  // Tells clients to leave, and ends the sessions that are idle. Call it until none is left.
+  void Drain();
+
+  int size() const;
+
+ private:
+  // Counts against the limits for as long as the result lives. A Run has no `session`.
+  absl::StatusOr<Scoped> Admit(const std::string& name, const std::string& tenant,
+                               Session* session);
+
+  SessionServices& services_;
+  mutable absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, Session*> by_name_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, int> by_tenant_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace kiln::server
