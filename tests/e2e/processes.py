@@ -87,11 +87,12 @@ def run_kiln(*arguments, **options):
 
 
 class Daemon:
-    """A kilnd whose socket and cache are in `directory`."""
+    """A kilnd whose socket, cache and log are in `directory`."""
 
     def __init__(self, directory, *flags, address=None, credentials=None):
         self.address = address or f"unix:{directory}/kilnd.sock"
         self.cache = directory / "cache"
+        self.log = directory / "kilnd.log"
         self._flags = flags
         self._credentials = credentials or {}
         self.start()
@@ -102,8 +103,13 @@ class Daemon:
 
     def start(self):
         command = ["kilnd", "--listen", self.address, "--cache-dir", self.cache, *self._flags]
-        self._process = subprocess.Popen(command)
+        with self.log.open("a") as log:
+            self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
         until(self._answers)
+
+    def wait(self):
+        """Returns its exit code."""
+        return self._process.wait(PATIENCE)
 
     def kill(self):
         self._process.kill()
@@ -140,7 +146,7 @@ class Daemon:
         )
 
     def _answers(self):
-        assert self._process.poll() is None, "kilnd exited"
+        assert self._process.poll() is None, f"kilnd exited: {self.log.read_text()[-2000:]}"
         with contextlib.suppress(kiln.UnavailableError):
             return self.status().pid == self.pid
 
