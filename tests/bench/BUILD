@@ -3,3 +3,18 @@ cc_binary(
     srcs = ["digest_timer.cc"],
     deps = ["//core/formats"],
 )
+
+cc_binary(
+    name = "empty_service",
+    srcs = ["empty_service.cc"],
+    deps = ["//proto:service"],
+)
+
+cc_binary(
+    name = "hit_timer",
+    srcs = ["hit_timer.cc"],
+    deps = [
+        "//base:status_macros",
+        "//client/cpp:client",
+    ],
+)
