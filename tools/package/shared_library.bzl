@@ -6,7 +6,8 @@ def _shared_library(ctx):
     merged = cc_common.merge_cc_infos(cc_infos = [dep[CcInfo] for dep in ctx.attr.deps])
     inputs = merged.linking_context.linker_inputs.to_list()
 
-    objects = [file for input in inputs for library in input.libraries for file in library.pic_objects]
+    # The objects that the programs link, which .bazelrc makes position-independent.
+    objects = [file for input in inputs for library in input.libraries for file in library.objects]
     flags = [flag for input in inputs for flag in input.user_link_flags]
     toolchain = find_cpp_toolchain(ctx)
     outputs = cc_common.link(
