@@ -40,6 +40,7 @@ echo "=== With the cluster's settings, it serves"
 "$root/deploy/make-secrets" "$scratch/etc"
 cp "$root/deploy/kubernetes/kilnd.toml" "$scratch/etc"
 chmod 755 "$scratch/etc"
+touch "$scratch/addresses"
 # The container has a network of its own, with only loopback, and no Valkey.
 buildah run --network none --cap-drop all --volume "$scratch/etc:/etc/kiln:ro" "$container" -- \
   kilnd --config /etc/kiln/kilnd.toml --cluster-cache redis://127.0.0.1:6379 >"$scratch/addresses" &
@@ -59,7 +60,7 @@ inside /usr/bin/tee /tmp/answer.py >/dev/null <<'END'
 def answer(x: T.int32) -> T.int32:
     return x * 6
 END
-inside KILN_ADDRESS=localhost:7433 KILN_SERVER_CA=/etc/kiln/ca.crt KILN_TOKEN="$(<"$scratch/etc/client-token")" \
+inside KILN_ADDRESS=127.0.0.1:7433 KILN_SERVER_CA=/etc/kiln/ca.crt KILN_TOKEN="$(<"$scratch/etc/client-token")" \
   /opt/kiln/bin/kiln run /tmp/answer.py x=7 | grep -w 42
 inside /usr/bin/find /var/cache/kiln -name '*.kernel' | grep .
 if [[ $variant == cuda ]]; then
