@@ -40,8 +40,8 @@ class Usage(NamedTuple):
 
 # What each may gain, however long the run. gRPC's threads come and go, with their stacks and heaps.
 SLACK = {
-    "daemon": Usage(kibibytes=4096, descriptors=4, threads=8, mappings=40),
-    "largest worker": Usage(kibibytes=4096, descriptors=0, threads=0, mappings=8),
+    "daemon": Usage(kibibytes=2048, descriptors=4, threads=8, mappings=40),
+    "largest worker": Usage(kibibytes=1024, descriptors=0, threads=0, mappings=8),
     "executor": Usage(kibibytes=512, descriptors=0, threads=0, mappings=8),
 }
 
@@ -52,24 +52,29 @@ def launch(kernel, number):
     check(result, x, number, times=2)
 
 
-def serve_sessions(daemon, lasting, sessions):
-    """Each compiles new kernels and leaves a tensor behind. `lasting` runs every kernel too."""
+def serve_session(daemon, lasting, session):
+    """Compiles new kernels and leaves a tensor behind. `lasting` runs every kernel too."""
+    with daemon.connect() as client:
+        tensor = client.zeros(1 << 16)
+        for number in range(session * KERNELS_A_SESSION, (session + 1) * KERNELS_A_SESSION):
+            module = client.compile(source(number))
+            assert module["stir"].origin == "compiled"
+            launch(module["stir"], number)
+            launch(lasting.open(module.handle)["stir"], number)
+    del tensor
+
+
+def usage_after(sessions, daemon, lasting, executor):
+    # Workers are recycled, so what counts is the most that any reaches.
+    workers = []
     for session in sessions:
-        with daemon.connect() as client:
-            tensor = client.zeros(1 << 16)
-            for number in range(session * KERNELS_A_SESSION, (session + 1) * KERNELS_A_SESSION):
-                module = client.compile(source(number))
-                assert module["stir"].origin == "compiled"
-                launch(module["stir"], number)
-                launch(lasting.open(module.handle)["stir"], number)
-        del tensor
-
-
-def measure(daemon, executor):
+        serve_session(daemon, lasting, session)
+        pids = children(daemon.pid, "worker")
+        assert len(pids) <= 2 * WORKERS
+        with contextlib.suppress(OSError, KeyError):  # One that is just being retired.
+            workers += map(Usage.of, pids)
     # The lasting session's executor, and the spare.
     until(lambda: daemon.status().sessions == 1 and len(children(daemon.pid, "executor")) == 2)
-    workers = [Usage.of(pid) for pid in children(daemon.pid, "worker")]
-    assert 1 <= len(workers) <= 2 * WORKERS
     return dict(zip(SLACK, (Usage.of(daemon.pid), max(workers), Usage.of(executor)), strict=True))
 
 
@@ -110,10 +115,8 @@ def main():
         [executor] = until(lambda: children(daemon.pid, "executor"))
         kept = lasting.tensor([7])
 
-        serve_sessions(daemon, lasting, range(warm))
-        before = measure(daemon, executor)
-        serve_sessions(daemon, lasting, range(warm, sessions))
-        after = measure(daemon, executor)
+        before = usage_after(range(warm), daemon, lasting, executor)
+        after = usage_after(range(warm, sessions), daemon, lasting, executor)
         assert kept.numpy() == 7
         status = daemon.status()
         on_disk = sum(path.stat().st_size for path in daemon.cache.rglob("*") if path.is_file())
