@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* kHarmlessCalls[] = {
     // Memory.
-    "brk", "mprotect", "mremap", "munmap",
+    "brk", "mprotect", "mremap", "munmap", "sysinfo",
     // Threads.
     "futex", "getcpu", "getpid", "gettid", "rseq", "sched_yield", "set_robust_list",
     // Its own signals.
