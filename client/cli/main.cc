@@ -67,7 +67,6 @@ int Fail(const absl::Status& status, bool json) {
   std::string text = absl::StrCat(code == kBadSource ? "" : "kiln: ", status.message());
   if (const std::optional<absl::Duration> hint = RetryAfterOf(status)) {
     error.emplace_back("retry_after", absl::ToDoubleSeconds(*hint));
-    absl::StrAppend(&text, "; try again in ", absl::FormatDuration(*hint));
   }
   if (const std::string id = RequestIdOf(status); !id.empty()) {
     error.emplace_back("request_id", id);

@@ -23,6 +23,8 @@ using Stub = grpc::TemplatedGenericStub<MessageLite, grpc::ByteBuffer>;
 constexpr std::chrono::milliseconds kTick{50};
 constexpr absl::Duration kProgressTimeout = absl::Seconds(1);
 constexpr int kPingMilliseconds = 5000;
+// On a slow link, a ping waits behind megabytes of a tensor.
+constexpr int kPingTimeoutMilliseconds = 10'000;
 constexpr char kRequestId[] = "x-request-id";
 
 Route RouteTo(const Replica& replica, const Credentials& credentials) {
@@ -44,7 +46,9 @@ std::shared_ptr<grpc::Channel> Dial(const Replica& replica, const ChannelOptions
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   if (replica.tcp || options.several) {
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMilliseconds);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingMilliseconds);
+    // gRPC heeds only the second.
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMilliseconds);
+    arguments.SetInt("grpc.http2.ping_timeout_ms", kPingTimeoutMilliseconds);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     // Despite its name, the time that connecting may take.
     arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
@@ -68,7 +72,8 @@ std::string_view TlsAdvice(std::string_view details, const Route& route) {
   if (says("certificate verify failed")) {
     return "its certificate is not trusted; give the CA that signed it (KILN_SERVER_CA)";
   }
-  if (says("hostname verification")) return "its certificate is for another name";
+  if (says("hostname verification", "not in peer certificate"))
+    return "its certificate is for another name";
   if (says("wrong version number")) {
     return "it does not speak TLS; give no CA, and beyond loopback set KILN_INSECURE";
   }
@@ -233,7 +238,7 @@ class GrpcStream final : public Stream {
   }
 
   ~GrpcStream() override {
-    context_.TryCancel();
+    Abort();
     if (!finished_) Finish().IgnoreError();
   }
 
@@ -245,7 +250,7 @@ class GrpcStream final : public Stream {
   bool Read(MessageLite& response) override {
     if (!operations_.Await(read_)) return false;
     const bool parsed = Parse(received_, response);
-    if (!parsed) context_.TryCancel();
+    if (!parsed) Abort();
     call_->Read(&received_, read_.Start());
     return parsed;
   }
@@ -258,6 +263,8 @@ class GrpcStream final : public Stream {
     if (write_.ok) call_->WritesDone(write_.Start());
     operations_.Await(write_);
   }
+
+  void Abort() override { context_.TryCancel(); }
 
   absl::Status Finish() override {
     finished_ = true;

@@ -28,6 +28,8 @@ class Stream {
   // Whether Read would return at once.
   virtual bool Readable() = 0;
   virtual void EndWrites() = 0;
+  // Unlike the rest, for any thread at any time.
+  virtual void Abort() = 0;
   // Waits for the call to end, and drops any unread responses. Call once.
   virtual absl::Status Finish() = 0;
 };

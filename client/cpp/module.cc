@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
 #include "client/cpp/call.h"
+#include "client/cpp/errors.h"
 #include "client/cpp/kernel_state.h"
 
 namespace kiln::client {
@@ -60,18 +61,48 @@ absl::Status WithKernel(Kernel::State& kernel, const std::shared_ptr<Session>& s
   return status;
 }
 
+// Binds the arguments and calls `launch`. A draining replica may neither know the kernel nor take
+// its source; nothing has run then, so the next session gets the call.
+absl::Status WithCall(const Kernel::State& kernel, const std::vector<Argument>& arguments,
+                      const LaunchOptions& options, uint32_t timed_runs,
+                      absl::FunctionRef<absl::Status(const Call&)> launch) {
+  for (bool first = true;; first = false) {
+    KILN_ASSIGN_OR_RETURN(const Call call, Call::Bind(kernel, arguments, options, timed_runs));
+    absl::Status status = launch(call);
+    const bool unloaded =
+        absl::IsNotFound(status) || (absl::IsUnavailable(status) && !LaunchFailureOf(status));
+    if (!first || !unloaded || !call.session()->Spent()) return status;
+  }
+}
+
 absl::StatusOr<BatchResult> Run(Kernel::State& kernel, const std::vector<Argument>& arguments,
                                 const LaunchOptions& options, uint32_t timed_runs) {
-  KILN_ASSIGN_OR_RETURN(const Call call, Call::Bind(kernel, arguments, options, timed_runs));
   BatchResult result;
-  const auto run = [&](uint64_t id, Batch batch) -> absl::Status {
-    call.AddTo(batch, id).set_read_result(true);
-    KILN_ASSIGN_OR_RETURN(result, call.session()->Run(batch));
-    return absl::OkStatus();
-  };
-  KILN_RETURN_IF_ERROR(WithKernel(kernel, call.session(), run));
-  call.UpdateArrays(result);
+  KILN_RETURN_IF_ERROR(WithCall(kernel, arguments, options, timed_runs, [&](const Call& call) {
+    return WithKernel(kernel, call.session(), [&](uint64_t id, Batch batch) -> absl::Status {
+      call.AddTo(batch, id).set_read_result(true);
+      KILN_ASSIGN_OR_RETURN(result, call.session()->Run(batch));
+      call.UpdateArrays(result);
+      return absl::OkStatus();
+    });
+  }));
   return result;
+}
+
+absl::Status EnqueueCall(Kernel::State& kernel, const Call& call) {
+  if (call.has_arrays()) {
+    return absl::InvalidArgumentError(kernel.compiled.name() +
+                                      ": Enqueue takes only Tensors and numbers");
+  }
+  return WithKernel(kernel, call.session(), [&](uint64_t id, const Batch& load) -> absl::Status {
+    if (!load.request.commands().empty()) {
+      KILN_RETURN_IF_ERROR(call.session()->RunAside(load));
+    }
+    Batch batch;
+    call.AddTo(batch, id);
+    call.session()->Enqueue(batch.request);
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<Scalar> ToScalar(const v1::Scalar& scalar) {
@@ -125,19 +156,8 @@ absl::StatusOr<std::vector<double>> Kernel::Time(const std::vector<Argument>& ar
 
 absl::Status Kernel::Enqueue(const std::vector<Argument>& arguments,
                              const LaunchOptions& options) const {
-  KILN_ASSIGN_OR_RETURN(const Call call, Call::Bind(*state_, arguments, options, /*timed_runs=*/0));
-  if (call.has_arrays()) {
-    return absl::InvalidArgumentError(name() + ": Enqueue takes only Tensors and numbers");
-  }
-  return WithKernel(*state_, call.session(), [&](uint64_t id, const Batch& load) -> absl::Status {
-    if (!load.request.commands().empty()) {
-      KILN_RETURN_IF_ERROR(call.session()->RunAside(load));
-    }
-    Batch batch;
-    call.AddTo(batch, id);
-    call.session()->Enqueue(batch.request);
-    return absl::OkStatus();
-  });
+  return WithCall(*state_, arguments, options, /*timed_runs=*/0,
+                  [&](const Call& call) { return EnqueueCall(*state_, call); });
 }
 
 absl::StatusOr<Kernel> Module::Find(std::string_view name) const {

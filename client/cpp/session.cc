@@ -101,7 +101,15 @@ absl::Status Session::Cancel() {
   v1::CancelRequest request;
   request.set_session(name_);
   request.set_requests(requests_promised_);
-  return channel_->Call(request, {.timeout = kPromptReply}).status();
+  absl::Status status = channel_->Call(request, {.timeout = kPromptReply}).status();
+  if (!absl::IsUnavailable(status)) return status;
+  // A draining daemon takes no new call, but a kernel also ends with its session.
+  if (!unreported_ && turn_.try_lock()) {
+    turn_.unlock();  // Nothing runs.
+  } else {
+    stream_->Abort();
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<BatchResult> Session::Exchange(const Batch& batch) {

@@ -83,7 +83,8 @@ class Session {
   std::atomic<bool> unreported_ = false;
 
   absl::Mutex turn_ ABSL_ACQUIRED_BEFORE(mutex_);
-  const std::unique_ptr<Stream> stream_ ABSL_PT_GUARDED_BY(turn_);
+  // Only Abort needs no turn.
+  const std::unique_ptr<Stream> stream_;
   absl::Status end_ ABSL_GUARDED_BY(turn_);
   absl::Status deferred_ ABSL_GUARDED_BY(turn_);
   bool enqueued_ ABSL_GUARDED_BY(turn_) = false;

@@ -45,7 +45,7 @@ def test_a_cache_only_daemon_is_not_blamed_for_a_miss(start_daemon):
 
 
 def test_the_daemons_own_findings_are_shown(start_daemon, valkey):
-    daemon = start_daemon("--cluster-cache", valkey.url)
+    daemon = start_daemon("--cluster-cache", valkey.url, "--cluster-secret", "s" * 32)
     assert verdicts(examine("--address", daemon.address))["cluster"] == "ok"
     valkey.kill()
     assert verdicts(examine("--address", daemon.address))["cluster"] == "warning"

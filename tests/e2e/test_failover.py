@@ -1,5 +1,6 @@
 """Clients with several replicas, some of which die, freeze, drain or refuse."""
 
+import contextlib
 import json
 import os
 import signal
@@ -42,6 +43,11 @@ def result_of(module):
     y = np.zeros(4, np.int32)
     module["fill"](y)
     return y[0]
+
+
+def serves(daemon):
+    with contextlib.suppress(kiln.UnavailableError):
+        return daemon.status()
 
 
 def other_than(client, replicas):
@@ -131,12 +137,22 @@ def test_a_rolling_restart_is_invisible_to_a_busy_client(replicas):
             daemon.restart()
 
 
+def test_a_new_kernel_runs_though_its_session_has_yet_to_hear_of_the_drain(replicas):
+    with kiln.connect(replicas) as client:
+        first = replicas[client.address]
+        assert result_of(client.compile(scripts.fill(1))) == 1
+        os.kill(first.pid, signal.SIGTERM)
+        until(lambda: not serves(first))
+        assert result_of(client.compile(scripts.fill(2))) == 2
+
+
 def test_a_draining_session_is_kept_until_its_tensors_are_dropped(replicas):
     with kiln.connect(replicas) as client:
         first, second = replicas[client.address], other_than(client, replicas)
         count, total = client.compile(scripts.BASICS)["count"], client.zeros((), "int64")
         os.kill(first.pid, signal.SIGTERM)
-        until(lambda: client._connection._session._stream.draining)
+        while serves(first):
+            count(total, 0)
         count(total, 4)
         assert (total.numpy(), second.status().sessions) == (4, 0)
         del total

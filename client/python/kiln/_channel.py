@@ -51,7 +51,9 @@ _OPTIONS: dict[str, int | str] = {
 }
 _WATCHFUL_OPTIONS = {
     "grpc.keepalive_time_ms": 5000,
-    "grpc.keepalive_timeout_ms": 5000,
+    # gRPC heeds only the second. On a slow link, a ping waits behind megabytes of a tensor.
+    "grpc.keepalive_timeout_ms": 10_000,
+    "grpc.http2.ping_timeout_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
     # Despite its name, the time that connecting may take.
     "grpc.min_reconnect_backoff_ms": 4000,

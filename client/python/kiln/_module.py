@@ -4,15 +4,24 @@ import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from kiln import _commands
 from kiln._arguments import Argument, Call
 from kiln._connection import Connection
-from kiln._errors import InvalidArgumentError, LaunchError, LaunchErrorKind, NotFoundError
+from kiln._errors import (
+    InvalidArgumentError,
+    LaunchError,
+    LaunchErrorKind,
+    NotFoundError,
+    UnavailableError,
+)
 from kiln._parameter import Parameter
 from kiln._session import Resource, Session
 from kiln._stream import Batch, Scalar
 from kiln.v1 import service_pb2 as pb
+
+T = TypeVar("T")
 
 _MAX_NAMES_LISTED = 12
 _MAX_REPEAT = 1_000_000
@@ -68,20 +77,53 @@ class Kernel:
 
         On failure the arrays are left as they were.
         """
-        return self._run(self._bind(args, timeout, read_result=True)).returned
+        return self._launch(self._run, args, timeout, read_result=True).returned
 
     def time(self, *args: Argument, repeat: int = 10, timeout: float | None = None) -> list[float]:
         """Calls it `repeat` times, and returns each run's seconds, as the executor saw them."""
         if not 1 <= repeat <= _MAX_REPEAT:
             raise InvalidArgumentError(f"repeat must be from 1 to {_MAX_REPEAT}, not {repeat}")
-        return self._run(self._bind(args, timeout, timed_runs=repeat)).seconds
+        return self._launch(self._run, args, timeout, timed_runs=repeat).seconds
 
     def enqueue(self, *args: Argument, timeout: float | None = None) -> None:
         """Starts it after earlier launches. `Client.wait` raises any failure. A result is dropped.
 
         Only a launch on Tensors and numbers returns before it is done.
         """
-        call = self._bind(args, timeout)
+        self._launch(self._enqueue, args, timeout)
+
+    def __repr__(self) -> str:
+        result = f" -> {self.result}" if self.result else ""
+        return f"<kiln.Kernel {self.name}({', '.join(map(str, self.parameters))}){result}>"
+
+    def _launch(
+        self,
+        start: Callable[[Call], T],
+        args: Sequence[Argument],
+        timeout: float | None,
+        timed_runs: int = 0,
+        read_result: bool = False,
+    ) -> T:
+        if timeout is not None and not timeout > 0:
+            raise InvalidArgumentError(f"timeout must be positive, not {timeout}")
+
+        def bind() -> Call:
+            launch = pb.Launch(
+                timeout_seconds=timeout, timed_runs=timed_runs, read_result=read_result
+            )
+            return Call(self._provenance.connection, self.name, self.parameters, args, launch)
+
+        call = bind()
+        try:
+            return start(call)
+        except (LaunchError, UnavailableError) as error:
+            unloaded = not isinstance(error, LaunchError) or error.kind == LaunchErrorKind.NOT_FOUND
+            if not (unloaded and call.session.spent):
+                raise
+        # A draining replica neither knew the kernel nor took its source, so nothing has run.
+        return start(bind())
+
+    def _enqueue(self, call: Call) -> None:
         session = call.session
         kernel = self._loaded_in(session) or self._load(
             session, lambda _, load: session.run_aside(Batch([load]))
@@ -90,22 +132,6 @@ class Kernel:
             session.enqueue(call.launch(kernel.id))
         elif session.run_deferring(call.batch(kernel.id)):
             call.update_arrays()
-
-    def __repr__(self) -> str:
-        result = f" -> {self.result}" if self.result else ""
-        return f"<kiln.Kernel {self.name}({', '.join(map(str, self.parameters))}){result}>"
-
-    def _bind(
-        self,
-        args: Sequence[Argument],
-        timeout: float | None,
-        timed_runs: int = 0,
-        read_result: bool = False,
-    ) -> Call:
-        if timeout is not None and not timeout > 0:
-            raise InvalidArgumentError(f"timeout must be positive, not {timeout}")
-        launch = pb.Launch(timeout_seconds=timeout, timed_runs=timed_runs, read_result=read_result)
-        return Call(self._provenance.connection, self.name, self.parameters, args, launch)
 
     def _run(self, call: Call) -> Batch:
         batches: list[Batch] = []
