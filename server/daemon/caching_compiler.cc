@@ -19,6 +19,7 @@ namespace {
 constexpr absl::Duration kRememberRefusals = absl::Seconds(30);
 constexpr absl::Duration kFirstLeasePause = absl::Milliseconds(4);
 constexpr absl::Duration kMostLeasePause = absl::Milliseconds(100);
+constexpr absl::Duration kLookPeriod = absl::Milliseconds(250);
 constexpr size_t kMostNameBytes = 200;
 
 // Hashes all that decides what a source means.
@@ -156,6 +157,13 @@ absl::StatusOr<CachedKernel> CachingCompiler::CompileInCluster(const Miss& miss,
                                                                const Caller& caller) {
   Leases* const leases = cache_.cluster() == nullptr ? nullptr : &cache_.cluster()->leases();
   const std::string& key = miss.id.hash;
+  Cache::Lookup found;
+  Stopwatch looked;
+  const auto is_cached = [&] {
+    looked = Stopwatch();
+    found = cache_.GetAgain(miss.id);
+    return found.blob != nullptr;
+  };
   absl::Duration patience = workers_.limits().timeout;
   while (true) {
     for (absl::Duration pause = kFirstLeasePause;
@@ -165,15 +173,21 @@ absl::StatusOr<CachedKernel> CachingCompiler::CompileInCluster(const Miss& miss,
       absl::SleepFor(pause);
       patience -= pause;
     }
-    if (Cache::Lookup found = cache_.GetAgain(miss.id); found.blob) return ToKernel(found);
+    if (is_cached()) return ToKernel(found);
 
     KILN_RETURN_IF_ERROR(RecentRefusal(key));
-    KILN_ASSIGN_OR_RETURN(const Scoped turn, workers_.Enter(v1::WorkerJob::kCompile, caller));
+    // Another daemon may compile it while this one's workers are busy.
+    const auto needless = [&] {
+      return caller.gone() || (leases != nullptr && looked.Elapsed() > kLookPeriod && is_cached());
+    };
+    const absl::StatusOr<Scoped> turn =
+        workers_.Enter(v1::WorkerJob::kCompile, caller.Until(needless));
+    if (found.blob != nullptr) return ToKernel(found);
+    KILN_RETURN_IF_ERROR(turn.status());
     const std::optional<Scoped> lease = leases == nullptr ? Scoped() : leases->TryTake(key);
     if (!lease && patience > absl::ZeroDuration()) continue;
     // Its last holder published before letting go, as this one will.
-    if (Cache::Lookup found = cache_.GetAgain(miss.id); found.blob) return ToKernel(found);
-    return CompileHere(miss, caller);
+    return is_cached() ? ToKernel(found) : CompileHere(miss, caller);
   }
 }
 

@@ -16,6 +16,8 @@ namespace {
 constexpr absl::Duration kCancelGrace = absl::Milliseconds(100);
 // For an executor that is not running a kernel, and so should never be slow.
 constexpr absl::Duration kSilenceTimeout = absl::Seconds(60);
+// A client that pauses for less is most likely in the middle of something.
+constexpr absl::Duration kIdleInDrain = absl::Seconds(1);
 // The daemon keeps them, to load them again into a new executor.
 constexpr uint64_t kMostKernelBytes = uint64_t{512} << 20;
 
@@ -26,6 +28,13 @@ v1::ErrorKind LoadErrorKind(const absl::Status& status) {
 }
 
 }  // namespace
+
+void Session::Greet(const std::string& name) {
+  const Scoped busy = MarkBusy();
+  v1::SessionResponse greeting;
+  greeting.set_session(name);
+  Send(greeting);
+}
 
 void Session::Execute(v1::SessionRequest request) {
   const Scoped busy = MarkBusy();
@@ -68,9 +77,18 @@ Scoped Session::MarkBusy() {
   });
 }
 
-void Session::HangUpIfIdleFor(absl::Duration time) {
+void Session::Drain() {
   const absl::MutexLock lock(mutex_);
-  if (idle_ && idle_->Elapsed() > time) client_.hang_up();
+  if (!idle_) return;
+  if (!warning_.valid()) {
+    idle_ = Stopwatch();
+    warning_ = std::async(std::launch::async, [this] {
+      v1::SessionResponse warning;
+      warning.set_draining(true);
+      Send(warning);
+    });
+  }
+  if (idle_->Elapsed() > kIdleInDrain) client_.hang_up();
 }
 
 absl::Status Session::Load(const v1::Load& load) {
@@ -218,10 +236,15 @@ void Session::LoseExecutor(v1::ErrorKind kind, const std::string& cause) {
   error_->set_tensors_lost(true);
 }
 
+bool Session::Send(const v1::SessionResponse& response) {
+  const absl::MutexLock lock(sending_);
+  return client_.send(response);
+}
+
 void Session::SendReplies() {
   if (response_.replies().empty()) return;
   response_.set_draining(services_.draining);
-  client_gone_ = client_gone_ || !client_.send(response_);
+  client_gone_ = client_gone_ || !Send(response_);
   response_.Clear();
 }
 

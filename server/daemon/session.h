@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,7 +31,7 @@ struct SessionServices {
 };
 
 // The daemon's side of a session: it passes commands to an executor in batches, keeps the time, and
-// replaces the executor when it dies or must. One thread calls Execute, and any may call the rest.
+// replaces the executor when it dies or must. One thread calls Greet and Execute, and any may call the rest.
 class Session {
  public:
   struct Client {
@@ -44,11 +45,15 @@ class Session {
   Session(SessionServices& services, Client client)
       : services_(services), client_(std::move(client)) {}
 
+  // Call it first.
+  void Greet(const std::string& name);
   // Returns once every command has finished and its replies are sent.
   void Execute(v1::SessionRequest request);
   // See CancelRequest.
   void Cancel(uint64_t requests);
-  void HangUpIfIdleFor(absl::Duration time);
+  // Warns an idle client that the daemon is draining, and later hangs up if it is still idle. Call
+  // it repeatedly, from one thread.
+  void Drain();
 
  private:
   struct Kernel {
@@ -69,6 +74,7 @@ class Session {
   void Flush(const std::string* kernel = nullptr, absl::Duration timeout = absl::ZeroDuration());
   absl::Status Exchange(const v1::ExecutorRequest& request, bool launches, absl::Duration timeout);
   void LoseExecutor(v1::ErrorKind kind, const std::string& cause);
+  bool Send(const v1::SessionResponse& response);
   void SendReplies();
   // Records an error, after any from the commands that are still in the batch.
   void Fail(v1::ErrorKind kind, std::string_view message);
@@ -80,7 +86,10 @@ class Session {
   uint64_t requests_ = 0;
   std::atomic<uint64_t> cancelled_requests_ = 0;
   absl::Mutex mutex_;
-  std::optional<Stopwatch> idle_ ABSL_GUARDED_BY(mutex_) = Stopwatch();
+  std::optional<Stopwatch> idle_ ABSL_GUARDED_BY(mutex_);
+  absl::Mutex sending_;
+  // In a thread of its own, since a client that does not read blocks whoever writes to it.
+  std::future<void> warning_;
 
   std::unique_ptr<Child> executor_;  // Null until it is needed.
   std::string last_loss_;

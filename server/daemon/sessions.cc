@@ -11,19 +11,15 @@ namespace kiln::server {
 namespace {
 
 constexpr absl::Duration kRetryDelay = absl::Seconds(1);
-// A client that pauses for less is most likely in the middle of something.
-constexpr absl::Duration kIdleInDrain = absl::Seconds(1);
 
 }  // namespace
 
 absl::Status Sessions::Serve(const Session::Client& client,
                              absl::FunctionRef<bool(v1::SessionRequest&)> receive) {
   Session session(services_, client);
-  v1::SessionResponse greeting;
-  greeting.set_session(RandomName());
-  KILN_ASSIGN_OR_RETURN(const Scoped place,
-                        Admit(greeting.session(), client.caller.tenant, &session));
-  client.send(greeting);
+  const std::string name = RandomName();
+  KILN_ASSIGN_OR_RETURN(const Scoped place, Admit(name, client.caller.tenant, &session));
+  session.Greet(name);
   for (v1::SessionRequest request; receive(request);) session.Execute(std::exchange(request, {}));
   return absl::OkStatus();
 }
@@ -68,7 +64,7 @@ void Sessions::Drain() {
   services_.draining = true;
   const absl::MutexLock lock(mutex_);
   for (const auto& [name, session] : by_name_) {
-    if (session != nullptr) session->HangUpIfIdleFor(kIdleInDrain);
+    if (session != nullptr) session->Drain();
   }
 }
 

@@ -43,7 +43,7 @@ absl::StatusOr<Scoped> WorkerPool::Enter(v1::WorkerJob::JobCase kind, const Call
 absl::StatusOr<std::string> WorkerPool::Run(const v1::WorkerJob& job, const Caller& caller) {
   if (stopping_) return Stopping();
   if (caller.gone()) return CallerGone();
-  KILN_ASSIGN_OR_RETURN(Worker worker, Hire());
+  KILN_ASSIGN_OR_RETURN(Worker worker, Hire(caller));
   KILN_ASSIGN_OR_RETURN(v1::WorkerResult result, Supervise(*worker.process, job, caller));
   if (++worker.jobs < limits_.jobs &&
       ResidentBytes(worker.process->pid()) < std::min(kMostIdleBytes, limits_.memory / 2)) {
@@ -55,7 +55,7 @@ absl::StatusOr<std::string> WorkerPool::Run(const v1::WorkerJob& job, const Call
   return absl::Status(static_cast<absl::StatusCode>(result.code()), result.output());
 }
 
-absl::StatusOr<WorkerPool::Worker> WorkerPool::Hire() {
+absl::StatusOr<WorkerPool::Worker> WorkerPool::Hire(const Caller& caller) {
   while (true) {
     Worker worker;
     {
@@ -65,7 +65,8 @@ absl::StatusOr<WorkerPool::Worker> WorkerPool::Hire() {
       idle_.pop_back();
     }
     // One that died while idle must not take a job with it.
-    if (Supervise(*worker.process, v1::WorkerJob(), Caller()).ok()) return worker;
+    if (Supervise(*worker.process, v1::WorkerJob(), caller).ok()) return worker;
+    if (caller.gone()) return CallerGone();
   }
   KILN_ASSIGN_OR_RETURN(std::unique_ptr<Child> process, spawner_.Spawn(program_));
   return Worker{std::move(process)};

@@ -51,7 +51,7 @@ class WorkerPool {
     Stopwatch idle;
   };
 
-  absl::StatusOr<Worker> Hire();
+  absl::StatusOr<Worker> Hire(const Caller& caller);
   absl::StatusOr<v1::WorkerResult> Supervise(Child& process, const v1::WorkerJob& job,
                                              const Caller& caller) const;
 

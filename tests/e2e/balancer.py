@@ -13,6 +13,8 @@ class Balancer:
     def __init__(self, *backends, rate=100 << 20):
         self._backends = itertools.cycle(backends)
         self._rate = rate
+        # Seconds for which each piece is held, each way.
+        self.delay = 0
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -41,6 +43,7 @@ class Balancer:
     def _copy(self, source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(self._rate // 100):
+                time.sleep(self.delay)
                 sink.sendall(data)
                 time.sleep(len(data) / self._rate)
         with contextlib.suppress(OSError):

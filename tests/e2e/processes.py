@@ -89,10 +89,11 @@ def run_kiln(*arguments, **options):
 class Daemon:
     """A kilnd whose socket, cache and log are in `directory`."""
 
-    def __init__(self, directory, *flags, address=None, credentials=None):
+    def __init__(self, directory, *flags, address=None, credentials=None, program="kilnd"):
         self.address = address or f"unix:{directory}/kilnd.sock"
         self.cache = directory / "cache"
         self.log = directory / "kilnd.log"
+        self.program = program
         self._flags = flags
         self._credentials = credentials or {}
         self.start()
@@ -102,7 +103,7 @@ class Daemon:
         return self._process.pid
 
     def start(self):
-        command = ["kilnd", "--listen", self.address, "--cache-dir", self.cache, *self._flags]
+        command = [self.program, "--listen", self.address, "--cache-dir", self.cache, *self._flags]
         with self.log.open("a") as log:
             self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
         until(self._answers)

@@ -8,6 +8,7 @@ cc_test(
     name = "parts_test",
     size = "small",
     srcs = [
+        "admission_test.cc",
         "arguments_test.cc",
         "cache_test.cc",
         "cpu_context_test.cc",
@@ -23,6 +24,7 @@ cc_test(
         "//server/common",
         "//server/common:hash",
         "//server/daemon",
+        "//server/daemon/frontend:access",
         "//server/executor:cpu_context",
         "@deps//:gtest",
     ],

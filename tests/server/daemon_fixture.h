@@ -29,8 +29,6 @@ inline std::string AddSource(std::string_view name = "add", int constant = 1) {
                       constant, "\n");
 }
 
-inline bool Never() { return false; }
-
 class DaemonTest : public testing::Test {
  protected:
   DaemonTest() {
@@ -50,7 +48,7 @@ class DaemonTest : public testing::Test {
     request.mutable_source()->set_data(source);
     request.set_target(target);
     *request.mutable_options() = options_;
-    return daemon_->modules().Compile(request, Never);
+    return daemon_->modules().Compile(request, Caller());
   }
 
   v1::CompiledModule Compile(std::string_view source, std::string_view target = "cpu") {

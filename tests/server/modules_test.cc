@@ -69,12 +69,36 @@ TEST_F(ModulesTest, ARepeatNeedsNoWorkerAndARenamingNoCompile) {
 TEST_F(ModulesTest, TargetOptionsAndToolchainEachChangeTheKey) {
   const v1::CompiledModule first = Compile(AddSource());
   installation_.worker.hash = "an upgrade";
+  config_.rebuild = 0;
   Restart();
-  const v1::CompiledModule upgraded = daemon_->modules().Open(first.handle(), Never)->module();
+  const v1::CompiledModule upgraded = daemon_->modules().Open(first.handle(), Caller())->module();
   EXPECT_THAT(Origins(upgraded), ElementsAre(v1::ORIGIN_COMPILED));
   EXPECT_THAT(Origins(Compile(AddSource(), "interpreter")), ElementsAre(v1::ORIGIN_COMPILED));
   options_.set_fast_math(true);
   EXPECT_THAT(Origins(Compile(AddSource())), ElementsAre(v1::ORIGIN_COMPILED));
+}
+
+TEST_F(ModulesTest, AHandleIsWrittenAsAScriptThatHasThatHandle) {
+  const std::string source = R"(@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def twice(x: T.int32) -> T.int32:
+        return x * 2
+    @T.prim_func
+    def inner(B: T.Buffer((1,), "int32")):
+        B[0] = Module.twice(B[0])
+    @T.prim_func
+    def outer(C: T.Buffer((1,), "int32")):
+        Module.inner(C)
+        C[0] = Module.twice(C[0])
+)";
+  options_.set_opt(1);
+  v1::FormatRequest request;
+  request.set_handle(Compile(source, "llvm").handle());
+  const v1::FormatResponse written = daemon_->modules().Format(request, Caller()).value();
+  EXPECT_EQ(written.target(), "cpu");
+  EXPECT_EQ(written.options().opt(), 1);
+  EXPECT_EQ(Compile(written.formatted().data()).handle(), request.handle());
 }
 
 TEST_F(ModulesTest, TheUnitIsTheFunction) {
@@ -102,7 +126,7 @@ TEST_F(ModulesTest, ManyClientsCauseOneCompileForEachKey) {
 
 TEST_F(ModulesTest, AHandleLastsUntilItsFunctionsAreEvicted) {
   const std::string handle = Compile(AddSource()).handle();
-  const auto open = [&] { return daemon_->modules().Open(handle, Never); };
+  const auto open = [&] { return daemon_->modules().Open(handle, Caller()); };
   Restart();
   EXPECT_THAT(Origins(open()->module()), ElementsAre(v1::ORIGIN_DISK));
   Evict(".kernel");
@@ -111,7 +135,7 @@ TEST_F(ModulesTest, AHandleLastsUntilItsFunctionsAreEvicted) {
   EXPECT_TRUE(absl::IsNotFound(open().status()));
   Compile(AddSource());
   EXPECT_TRUE(open().ok());
-  EXPECT_TRUE(absl::IsInvalidArgument(daemon_->modules().Open("../v1", Never).status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(daemon_->modules().Open("../v1", Caller()).status()));
 }
 
 TEST_F(ModulesTest, MistakesAreDiagnosticsAndBadRequestsAreErrors) {
@@ -130,7 +154,7 @@ TEST_F(ModulesTest, ConstantsAndTheDialectAreInASourcesAlias) {
   source.set_text(absl::StrReplaceAll(AddSource(), {{"+ 1", "+ k1 * k"}}));
   const auto digest = [&](const std::vector<std::pair<std::string, std::string>>& constants) {
     *source.mutable_constants() = {constants.begin(), constants.end()};
-    return daemon_->modules().Digest(request)->digest();
+    return daemon_->modules().Digest(request, Caller())->digest();
   };
   const std::string first = digest({{"k", "12"}, {"k1", "3"}});
   EXPECT_EQ(digest({{"k1", "3"}, {"k", "12"}}), first);
@@ -141,7 +165,8 @@ TEST_F(ModulesTest, ConstantsAndTheDialectAreInASourcesAlias) {
   EXPECT_EQ(daemon_->Status().digests(), 3);
 
   source.set_dialect(static_cast<v1::Dialect>(9));
-  EXPECT_EQ(daemon_->modules().Digest(request).status().message(), "there is no dialect 9");
+  EXPECT_EQ(daemon_->modules().Digest(request, Caller()).status().message(),
+            "there is no dialect 9");
 }
 
 TEST_F(ModulesTest, ACachedRefusalCitesEachCallersOwnLine) {
@@ -158,7 +183,7 @@ TEST_F(ModulesTest, ShowPrintsOneFunctionOrAll) {
   v1::ShowRequest request;
   request.set_handle(Compile(ModuleSource({1, 2})).handle());
   request.set_stage("script");
-  const auto show = [&] { return daemon_->modules().Show(request, Never); };
+  const auto show = [&] { return daemon_->modules().Show(request, Caller()); };
   EXPECT_THAT(show()->text(), testing::AllOf(HasSubstr("def f0"), HasSubstr("def f1")));
   request.set_kernel("f1");
   EXPECT_THAT(show()->text(), testing::AllOf(Not(HasSubstr("def f0")), HasSubstr("def f1")));

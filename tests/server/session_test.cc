@@ -116,7 +116,7 @@ class SessionTest : public DaemonTest {
     v1::CancelRequest request;
     request.set_session(name_);
     request.set_requests(sent_);
-    EXPECT_EQ(daemon_->Cancel(request), absl::OkStatus());
+    EXPECT_EQ(daemon_->sessions().Cancel(request), absl::OkStatus());
   }
 
   // Checks that tensor 1 went with the executor, and that kernel 1, an `add`, still works.
@@ -138,14 +138,15 @@ class SessionTest : public DaemonTest {
       return true;
     };
     uint64_t taken = 0;
-    return daemon_->Serve({send, [&] { return gone_.load(); }}, [&](v1::SessionRequest& request) {
-      finished_ = taken;
-      Await([&] { return sent_ > taken || gone_; });
-      if (gone_) return false;
-      request = request_;
-      ++taken;
-      return true;
-    });
+    return daemon_->sessions().Serve({{.gone = [&] { return gone_.load(); }}, send},
+                                     [&](v1::SessionRequest& request) {
+                                       finished_ = taken;
+                                       Await([&] { return sent_ > taken || gone_; });
+                                       if (gone_) return false;
+                                       request = request_;
+                                       ++taken;
+                                       return true;
+                                     });
   }
 
   std::future<absl::Status> served_;
@@ -288,7 +289,7 @@ TEST_F(SessionTest, RunTakesNumbersAndMakesTheOutputs) {
     auto request = Parse<v1::RunRequest>(
         absl::StrCat("arguments { key: 'A' value { tensor { ", tensor, " } } }"));
     request.mutable_source()->set_text(kReverse);
-    return daemon_->Run(request, Never);
+    return daemon_->sessions().Run(request, Caller());
   };
   EXPECT_THAT(run("shape: 4 values: [1, 2, 3, -4]")->results().at("B").values(),
               ElementsAre(-4, 3, 2, 1));
@@ -307,10 +308,10 @@ TEST_F(SessionTest, RunTakesConstantsAndGivesWhatTheKernelReturns) {
   auto request = Parse<v1::RunRequest>(R"(
       source { text: "@T.prim_func\ndef f(x: T.int32) -> T.int32:\n  return x * N\n" }
       arguments { key: "x" value { integer: -3 } })");
-  EXPECT_THAT(daemon_->Run(request, Never).status().message(),
+  EXPECT_THAT(daemon_->sessions().Run(request, Caller()).status().message(),
               testing::AllOf(HasSubstr("line 3, column 14: "), HasSubstr(" [undefined-name]")));
   (*request.mutable_source()->mutable_constants())["N"] = "2 + 2";
-  EXPECT_EQ(daemon_->Run(request, Never)->returned().integer(), -12);
+  EXPECT_EQ(daemon_->sessions().Run(request, Caller())->returned().integer(), -12);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Flags, targets, options, addresses and the host's limits.
+// Flags, files, tokens, targets, options, addresses and the host's limits.
 
 #include <cstdlib>
 #include <filesystem>
@@ -11,6 +11,7 @@
 #include "server/common/resources.h"
 #include "server/daemon/address.h"
 #include "server/daemon/config.h"
+#include "server/daemon/frontend/tokens.h"
 #include "server/daemon/target.h"
 #include "tests/server/temporary_directory.h"
 
@@ -47,6 +48,101 @@ TEST(ConfigTest, BadValuesAreRefusedWhereverTheyComeFrom) {
   setenv("KILN_WORKERS", "0", 1);
   EXPECT_TRUE(std::holds_alternative<int>(Flags({})));
   unsetenv("KILN_WORKERS");
+}
+
+// What kilnd prints in refusing these flags, or nothing.
+std::string Refusal(const std::vector<const char*>& flags) {
+  testing::internal::CaptureStderr();
+  const bool refused = std::holds_alternative<int>(Flags(flags));
+  const std::string said = testing::internal::GetCapturedStderr();
+  return refused ? said : "";
+}
+
+TEST(ConfigTest, AFileComesLastAndItsPathsAreBesideIt) {
+  const TemporaryDirectory directory;
+  const std::string file = directory.path() / "kilnd.toml";
+  directory.Write("kilnd.toml",
+                  "\xEF\xBB\xBFlisten = '127.0.0.1:1'\r\nworkers = 7\r\n\tmax_queue = 1_000\r\n"
+                  "cache-size = \"2G\" # a comment\r\ncache-only = true\r\ninsecure = false\r\n"
+                  "launch-timeout = 0.5\r\ntokens = 'tokens.toml'\r\n[cluster]\r\n"
+                  "cache = 'redis://localhost'\r\nlease = 9");
+  setenv("KILN_CLUSTER_LEASE", "8", 1);
+  const auto config = std::get<Config>(Flags({"--config", file.c_str(), "--workers", "3"}));
+  unsetenv("KILN_CLUSTER_LEASE");
+  EXPECT_EQ(config.compile.workers, 3);
+  EXPECT_EQ(config.cluster.lease, absl::Seconds(8));
+  EXPECT_EQ(config.cluster.address->host, "localhost");
+  EXPECT_EQ(config.compile.max_queue, 1000);
+  EXPECT_EQ(config.disk_cache.bytes, uint64_t{2} << 30);
+  EXPECT_EQ(config.session.launch_timeout, absl::Milliseconds(500));
+  EXPECT_EQ(config.access.tokens_file, directory.path() / "tokens.toml");
+  EXPECT_TRUE(config.cache_only);
+  EXPECT_FALSE(config.insecure);
+}
+
+TEST(ConfigTest, AMistakeInAFileIsRefusedByItsLine) {
+  const TemporaryDirectory directory;
+  const std::string file = directory.path() / "kilnd.toml";
+  EXPECT_THAT(Refusal({"--config", file.c_str()}), HasSubstr("No such file"));
+  EXPECT_THAT(Refusal({"--config", directory.path().c_str()}), HasSubstr("Is a directory"));
+  for (const char* line : {"wrokers = 1", "workers = 0", "workers = [1, 2]",
+                           "workers = ", "attach = true", "insecure = 'perhaps'", "token = ''"}) {
+    directory.Write("kilnd.toml", std::string("\n") + line);
+    EXPECT_THAT(Refusal({"--config", file.c_str()}), HasSubstr("kilnd.toml:2")) << line;
+  }
+  directory.Write("kilnd.toml", "");
+  EXPECT_EQ(Refusal({"--config", file.c_str()}), "");
+}
+
+// Nothing here listens or connects.
+TEST(ConfigTest, BeyondLoopbackTakesTlsAndCredentials) {
+  const char* const open = "--listen=0.0.0.0:7433";
+  const char* const cert = "--tls-cert=c";
+  const char* const key = "--tls-key=k";
+  for (const std::vector<const char*>& flags : {std::vector{open},
+                                                {open, "--token=t"},
+                                                {open, cert, key},
+                                                {"--listen=localhost:1", "--http=0.0.0.0:2"},
+                                                {"--cluster-cache=redis://store.invalid"}}) {
+    EXPECT_THAT(Refusal(flags), HasSubstr("--insecure"));
+  }
+  EXPECT_THAT(Refusal({open, cert, "--insecure"}), HasSubstr("--tls-key"));
+  EXPECT_THAT(Refusal({open, "--tls-client-ca=a"}), HasSubstr("needs --tls-cert"));
+  EXPECT_EQ(Refusal({open, "--insecure"}), "");
+  EXPECT_EQ(Refusal({open, cert, key, "--token=t", "--http=0.0.0.0:2"}), "");
+  EXPECT_EQ(Refusal({open, cert, key, "--tls-client-ca=a"}), "");
+  EXPECT_EQ(Refusal({"--cluster-cache=redis://store.invalid", "--cluster-secret=s"}), "");
+}
+
+TEST(TokensTest, AFileGivesEachTenantItsRightsAndMayChange) {
+  const TemporaryDirectory directory;
+  const std::filesystem::path file = directory.path() / "tokens.toml";
+  directory.Write("tokens.toml", "[ci]\ntoken = ['old', 'new']\nrights = ['compile', 'admin']");
+  const auto tokens = Tokens::Load({.token = "root", .tokens_file = file}).value();
+  EXPECT_EQ(tokens->Identify("Bearer old")->name, "ci");
+  EXPECT_EQ(tokens->Identify("bearer new")->rights, kCompile | kAdmin);
+  EXPECT_EQ(tokens->Identify("Bearer root")->rights, kEveryRight);
+  for (const char* bad : {"", "new", "Bearer ", "Bearer ne", "Basic new"}) {
+    EXPECT_TRUE(absl::IsUnauthenticated(tokens->Identify(bad).status())) << bad;
+  }
+
+  const auto rewrite = [&](std::string_view text) {
+    const auto before = std::filesystem::last_write_time(file);
+    directory.Write("tokens.toml", text);
+    std::filesystem::last_write_time(file, before + std::chrono::seconds(1));
+    tokens->Reload();
+  };
+  rewrite("[ci]\ntoken = 'new'\nrights = 'compile'");
+  EXPECT_FALSE(tokens->Identify("Bearer old").ok());
+  for (const char* bad :
+       {"", "[ci", "hunter2 = 1", "[a]\ntoken = 'hunter2'", "[a]\nrights = 'admin'",
+        "[a]\ntoken = 'hunter2'\nrights = 'root'", "[a]\ntoken = 'hunter2 x'\nrights = 'admin'",
+        "a = {token = 'hunter2', rights = 'admin'}\nb = {token = 'hunter2', rights = 'launch'}"}) {
+    rewrite(bad);
+    EXPECT_EQ(tokens->Identify("Bearer new")->rights, kCompile) << bad;
+    EXPECT_THAT(Tokens::Load({.tokens_file = file}).status().message(),
+                AllOf(HasSubstr("tokens.toml"), Not(HasSubstr("hunter2"))));
+  }
 }
 
 std::string Normal(std::string_view spelling) {
@@ -89,16 +185,16 @@ TEST(TargetTest, UnsetOptionsEqualTheirDefaults) {
   EXPECT_EQ(NormalizeOptions(spelled).status().message(), "opt must be 1 or 2, not 3");
 }
 
-TEST(AddressTest, OnlyLoopbackIsAllowedByDefault) {
+TEST(AddressTest, IsASocketOrAHostAndAPort) {
   for (const char* local : {"127.0.0.1:7433", "localhost:0", "[::1]:80", "unix:/tmp/a b.sock"}) {
-    EXPECT_EQ(Address::Parse(local, false)->ToString(), local);
+    EXPECT_EQ(Address::Parse(local)->ToString(), local);
+    EXPECT_TRUE(Address::Parse(local)->IsLocal());
   }
   for (const char* open : {"0.0.0.0:7433", "[::]:7433", "127.example.com:1"}) {
-    EXPECT_THAT(Address::Parse(open, false).status().message(), HasSubstr("--insecure"));
-    EXPECT_TRUE(Address::Parse(open, true).ok());
+    EXPECT_FALSE(Address::Parse(open)->IsLocal());
   }
   for (const char* bad : {"localhost", ":80", "localhost:65536", "localhost:http", "unix:"}) {
-    EXPECT_FALSE(Address::Parse(bad, true).ok()) << bad;
+    EXPECT_FALSE(Address::Parse(bad).ok()) << bad;
   }
 }
 

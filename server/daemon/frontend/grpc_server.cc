@@ -54,6 +54,7 @@ void WatchPeers(const Address& address, grpc::ServerBuilder& builder) {
                              kLeastClientPingMilliseconds);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   // A host that dies closes no connections. One on this host may only be stopped in a debugger.
+  // gRPC waits a minute for the answer.
   if (!address.IsLocal()) builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPingMilliseconds);
 }
 

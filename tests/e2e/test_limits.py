@@ -1,0 +1,140 @@
+"""What keeps one client from taking the daemon from the others."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+
+import kiln
+import scripts
+from kiln.v1 import service_pb2 as pb
+from processes import alive, children, free_port, until
+
+TENANTS = """
+[first]
+token = "first-token"
+rights = ["compile", "launch"]
+[second]
+token = "second-token"
+rights = ["compile", "launch"]
+"""
+
+
+@pytest.fixture
+def start_shared(start_daemon, tmp_path):
+    """Starts a daemon with two tenants, and returns a way to connect as either."""
+    (tmp_path / "tokens.toml").write_text(TENANTS)
+
+    def start(*flags):
+        daemon = start_daemon(
+            *("--tokens", tmp_path / "tokens.toml", *flags),
+            address=f"127.0.0.1:{free_port()}",
+            credentials={"token": "first-token"},
+        )
+        return lambda tenant: kiln.connect(daemon.address, token=f"{tenant}-token")
+
+    return start
+
+
+def start_compile(channel, value):
+    call = channel.unary_unary("/kiln.v1.KilnService/Compile")
+    request = pb.CompileRequest(source={"text": scripts.fill(value)})
+    return call.future(request.SerializeToString())
+
+
+def test_a_flood_is_refused_with_a_hint_while_another_client_is_served(start_daemon):
+    daemon = start_daemon("--workers", "1", "--max-queue", "3")
+    daemon.stall(*map(scripts.fill, range(6)))
+    with daemon.connect() as flood, daemon.connect() as other, ThreadPoolExecutor(8) as pool:
+        calls = []
+        for value in range(4):
+            calls.append(pool.submit(flood.compile, scripts.fill(value)))
+            until(lambda: daemon.jobs() == len(calls))
+        with pytest.raises(kiln.LimitError, match="--max-queue") as refusal:
+            flood.compile(scripts.fill(4))
+        assert refusal.value.retry_after > 0
+
+        polite = pool.submit(other.compile, scripts.fill(5))
+        assert calls.pop().exception().retry_after > 0
+        for worker in children(daemon.pid, "worker"):
+            os.kill(worker, signal.SIGCONT)
+        keys = [call.result()["fill"].key for call in (*calls, polite)]
+    log = daemon.log.read_text()
+    assert sorted(keys, key=log.index) == [keys[0], keys[1], keys[3], keys[2]]
+
+
+def test_a_compile_ends_with_the_last_call_that_waits_for_it(start_daemon):
+    daemon = start_daemon("--workers", "1")
+    daemon.stall(scripts.fill(1), scripts.fill(2))
+    (worker,) = children(daemon.pid, "worker")
+    with grpc.insecure_channel(daemon.address) as channel:
+        running = start_compile(channel, 1)
+        until(lambda: daemon.jobs() == 1)
+        queued = start_compile(channel, 2)
+        until(lambda: daemon.jobs() == 2)
+        queued.cancel()
+        until(lambda: daemon.jobs() == 1)
+        assert alive(worker)
+        running.cancel()
+        until(lambda: daemon.jobs() == 0 and not alive(worker))
+    with daemon.connect() as client:
+        assert client.compile(scripts.fill(1))["fill"].origin == "compiled"
+
+
+def test_workers_are_recycled(start_daemon):
+    daemon = start_daemon("--workers", "1", "--worker-jobs", "3")
+    seen = set()
+    with daemon.connect() as client:
+        for value in range(6):
+            client.compile(scripts.fill(value))
+            seen.update(children(daemon.pid, "worker"))
+    # Each kernel is two jobs.
+    assert len(seen) == 4 and not any(map(alive, seen))
+
+
+def test_a_tenants_rate_is_its_own(start_shared):
+    connect = start_shared("--tenant-rate", "0.001")
+    with connect("first") as first, connect("second") as second:
+        first.compile(scripts.fill(1))
+        with pytest.raises(kiln.LimitError, match=r"first .*--tenant-rate") as refusal:
+            first.compile(scripts.fill(1))
+        assert refusal.value.retry_after > 900
+        assert second.compile(scripts.fill(1))["fill"].origin == "memory"
+
+
+def test_a_tenants_sessions_are_its_own(start_shared):
+    connect = start_shared("--tenant-sessions", "1")
+    with connect("first") as holder, connect("first") as another, connect("second") as second:
+        held = holder.tensor(np.ones(1))
+        with pytest.raises(kiln.LimitError, match="--tenant-sessions") as refusal:
+            another.tensor(np.ones(1))
+        assert refusal.value.retry_after > 0
+        assert second.tensor(np.ones(1)).numpy() == held.numpy()
+
+
+@pytest.mark.parametrize(
+    ("message", "code"),
+    [(b"\n\0" * 5_000_000, "RESOURCE_EXHAUSTED"), (b"\xff\xff", "INVALID_ARGUMENT")],
+    ids=["swelling", "malformed"],
+)
+def test_a_bad_message_ends_only_its_own_call(shared_daemon, client, message, code):
+    with grpc.insecure_channel(shared_daemon.address) as channel:
+        session = channel.stream_stream("/kiln.v1.KilnService/Session")(iter([message]))
+        compiling = channel.unary_unary("/kiln.v1.KilnService/Compile").future(message)
+        with pytest.raises(grpc.RpcError):
+            list(session)
+        assert session.code().name == compiling.code().name == code
+    assert client.status().resident_bytes < 256 << 20
+
+
+def test_children_see_none_of_the_daemons_secrets(start_daemon, monkeypatch):
+    monkeypatch.setenv("KILN_CLUSTER_SECRET", "hunter2")
+    daemon = start_daemon()
+    with daemon.connect() as client:
+        client.compile(scripts.fill(1))
+    environments = [Path(f"/proc/{pid}/environ").read_bytes() for pid in children(daemon.pid)]
+    assert len(environments) >= 2 and not any(environments)
