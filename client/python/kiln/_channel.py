@@ -129,17 +129,16 @@ class _Line:
             arguments["grpc.default_authority"] = replica.address
         if _uses_tls(replica, given := options.credentials):
             tls = grpc.ssl_channel_credentials(given.server_ca, given.client_key, given.client_cert)
-            self._channel = grpc.secure_channel(replica.target, tls, list(arguments.items()))
+            channel = grpc.secure_channel(replica.target, tls, list(arguments.items()))
         else:
-            self._channel = grpc.insecure_channel(replica.target, list(arguments.items()))
-        self.close = weakref.finalize(self, _close, self._channel)
-        self.session = self._channel.stream_stream(_PATHS["Session"])
-        self._methods: dict[str, Callable[..., bytes]] = {}
-
-    def method(self, name: str) -> Callable[..., bytes]:
-        if name not in self._methods:
-            self._methods[name] = self._channel.unary_unary(_PATHS[name], _registered_method=True)
-        return self._methods[name]
+            channel = grpc.insecure_channel(replica.target, list(arguments.items()))
+        self.close = weakref.finalize(self, _close, channel)
+        self.session = channel.stream_stream(_PATHS["Session"])
+        # All now, since registering one is unsafe once another thread may have closed the line.
+        self.methods: dict[str, Callable[..., bytes]] = {
+            name: channel.unary_unary(path, _registered_method=True)
+            for name, path in _PATHS.items()
+        }
 
 
 class Channel:
@@ -231,7 +230,7 @@ class Channel:
     ) -> bytes:
         data = request.SerializeToString()
         try:
-            return line.method(method)(data, timeout, self._metadata + more)
+            return line.methods[method](data, timeout, self._metadata + more)
         except grpc.RpcError as error:
             raise self._translate(error) from None
         except ValueError:  # Another thread closed the line.
