@@ -304,6 +304,15 @@ TEST_F(ClientTest, ADrainIsInvisibleBetweenCalls) {
   EXPECT_THAT(x, ElementsAre(launches + 1));
 }
 
+TEST_F(ClientTest, CancelsOnADaemonThatTakesNoMoreCalls) {
+  ASSERT_OK(spin_.Enqueue({client_.Zeros({DType::kFloat32, {1}}).value()}));
+  while (client_.Status().value().launches() == 0) std::this_thread::yield();
+  kill(static_cast<pid_t>(client_.Status().value().pid()), SIGTERM);
+  while (Client::Connect({.start_daemon = false}).ok()) std::this_thread::yield();
+  ASSERT_OK(client_.Cancel());
+  EXPECT_THAT(client_.Wait().message(), HasSubstr("CANCELLED"));
+}
+
 TEST_F(ClientTest, LaunchesEnqueuedOnALostDaemonAreReportedOnce) {
   ASSERT_OK(spin_.Enqueue({client_.Zeros({DType::kFloat32, {1}}).value()}));
   kill(static_cast<pid_t>(client_.Status().value().pid()), SIGKILL);
