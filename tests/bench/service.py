@@ -18,14 +18,13 @@ from processes import PATIENCE, Daemon, free_port, until
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "bazel-bin/tests/bench"
 APIS = ("sync", "callback", "queue")
-SOURCES = 100
 WORKERS = len(os.sched_getaffinity(0))
 
 
-def write_sources(directory):
+def write_sources(directory, count):
     """Matrix products that differ in one constant, and so in their keys."""
     matmul = (ROOT / "examples/matmul.py").read_text()
-    paths = [directory / f"matmul{i}.py" for i in range(SOURCES)]
+    paths = [directory / f"matmul{i}.py" for i in range(count)]
     for i, path in enumerate(paths):
         path.write_text(matmul.replace("T.float32(0.0)", f"T.float32({i})"))
     return paths
@@ -113,6 +112,7 @@ def report_latency(daemon, paths, options):
 def main():
     parser = argparse.ArgumentParser("./dev bench service", description=__doc__)
     parser.add_argument("--clients", type=int, default=200, help="for the rate")
+    parser.add_argument("--sources", type=int, default=100, help="that each compiles in turn")
     parser.add_argument("--seconds", type=float, default=3, help="of each measurement")
     parser.add_argument("--rounds", type=int, default=5, help="interleaved")
     options = parser.parse_args()
@@ -121,7 +121,7 @@ def main():
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kiln-")))
         daemon = Daemon(directory, "--workers", str(WORKERS), address=f"127.0.0.1:{free_port()}")
         stack.callback(daemon.kill)
-        paths = write_sources(directory)
+        paths = write_sources(directory, options.sources)
         with daemon.connect() as client:
             for path in paths:
                 client.compile(path)

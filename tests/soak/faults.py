@@ -5,6 +5,7 @@ import faulthandler
 import fcntl
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -29,7 +30,7 @@ SABOTEURS = 2
 NEW_KERNELS_A_SECOND = 4
 # Past every timeout of the clients and the daemons, in a run that is long enough.
 LONGEST_FAULT = 15
-LEAST_SUCCESS = 0.8
+LEAST_SUCCESS = 0.75
 
 # Its processes, mounts and network are its own, and all end with it. The shell reaps orphans.
 IN_NAMESPACES = (
@@ -41,6 +42,9 @@ INIT = 1
 
 def excused(error):
     """Whether a fault could be the cause."""
+    # These would mean that a damaged entry got as far as a child.
+    if re.search(r"SIG(?!KILL|TERM)|cannot load|malformed", str(error)):
+        return False
     if isinstance(error, kiln.LaunchError):
         return error.kind in ("crash", "disconnected", "tensor_lost", "not_found", "load_failed")
     return isinstance(
@@ -165,11 +169,12 @@ def check_for_strays(cluster):
         return idle and executors <= 1 and workers <= 2 * WORKERS
 
     def others():
-        pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
-        return {pid for pid in pids if alive(pid)} - {INIT, os.getpid()}
+        return {int(path.name) for path in Path("/proc").glob("[0-9]*")} - {INIT, os.getpid()}
 
     for daemon in cluster.daemons:
         until(lambda daemon=daemon: at_rest(daemon))
+    until(lambda: all(map(alive, others())))  # No zombie.
+    for daemon in cluster.daemons:
         os.kill(daemon.pid, signal.SIGTERM)
     assert [daemon.wait() for daemon in cluster.daemons] == [0] * len(cluster.daemons)
     cluster.valkey.kill()

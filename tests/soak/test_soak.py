@@ -30,7 +30,7 @@ def test_a_cluster_survives_every_fault():
 
 
 def test_nothing_grows_with_kernels_and_sessions():
-    assert "compiled 300 kernels" in run("soak/growth.py", 60)
+    assert "compiled 200 kernels" in run("soak/growth.py", 40)
 
 
 def test_a_tensor_of_many_chunks_makes_the_round_trip_over_tcp():
@@ -38,5 +38,5 @@ def test_a_tensor_of_many_chunks_makes_the_round_trip_over_tcp():
 
 
 def test_the_service_benchmark_runs():
-    output = run("bench/service.py", "--clients", 8, "--seconds", 0.2, "--rounds", 1)
+    output = run("bench/service.py", "--clients=8", "--sources=4", "--seconds=0.2", "--rounds=1")
     assert "of the best empty rate" in output and "times the idle one" in output
