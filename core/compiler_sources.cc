@@ -1,4 +1,5 @@
 // The entry points that read, write and compare, and compile nothing.
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -73,6 +74,19 @@ void RestoreLine(const v1::NameTable& names, v1::Difference::Side& side) {
   side.set_line(found == names.lines().end() ? 0 : found->second);
 }
 
+// Of each public function, by its name.
+std::map<std::string_view, std::vector<std::string_view>> ParameterNames(Module module) {
+  std::map<std::string_view, std::vector<std::string_view>> names;
+  for (const Function function : module.functions()) {
+    if (function.is_private()) continue;
+    for (const Node parameter : function.parameters()) {
+      names[function.name()].push_back(parameter.Is<Var>() ? Var(parameter).name()
+                                                           : Buffer(parameter).name());
+    }
+  }
+  return names;
+}
+
 using Writer = std::string (*)(Node module);
 
 absl::StatusOr<Writer> WriterOf(std::string_view form) {
@@ -112,7 +126,11 @@ absl::StatusOr<v1::Formatted> FormatFunctions(
                           LoadCanonical(store, function.ir(), &function.names()));
   }
   v1::Formatted formatted;
-  formatted.set_data(write(Module::Make(store, {.functions = std::move(loaded)})));
+  const Module module = Module::Make(store, {.functions = std::move(loaded)});
+  formatted.set_data(write(module));
+  Store rereading;
+  const Module reread = ReadSource(rereading, formatted.data(), {}).module;
+  formatted.set_renames_parameters(!reread || ParameterNames(reread) != ParameterNames(module));
   return formatted;
 }
 

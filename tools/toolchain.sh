@@ -7,6 +7,8 @@ toolchain=$dev_home/toolchain
 disk_cache=$dev_home/bazel
 # conda-forge's Bazel keeps its helper programs here, and so its output too.
 output_root=$toolchain/share/bazel
+# Among the toolchain's headers, since Bazel lets a source include those without declaring them.
+precompiled=$toolchain/include/kiln_precompiled
 bazel_startup=(--output_user_root="$output_root")
 bazel_options=(--disk_cache="$disk_cache")
 
@@ -107,6 +109,16 @@ install_toolchain() {
   done
 }
 
+# Clang refuses the result unless these flags agree with Bazel's and those of .bazelrc.
+precompile_headers() {
+  mkdir -p "$precompiled"
+  cp "$root/tools/precompiled.h" "$precompiled"
+  clang -c -x c++-header -std=c++20 -O2 -DNDEBUG -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=1 \
+    -fstack-protector -fPIC -ffp-contract=off -fpch-instantiate-templates \
+    "$precompiled/precompiled.h" -o "$precompiled/precompiled.pch"
+  echo "build --cxxopt=-include-pch --cxxopt=$precompiled/precompiled.pch" >"$precompiled/bazelrc"
+}
+
 # Installs the toolchain if need be, and makes it the only one that this process sees.
 use_toolchain() {
   [[ $(uname -sm) == "Linux x86_64" ]] || die "Kiln builds on x86-64 Linux, not on $(uname -sm)"
@@ -120,6 +132,8 @@ use_toolchain() {
     PKG_CONFIG_PATH PKG_CONFIG_LIBDIR PKG_CONFIG_SYSROOT_DIR MYPYPATH VIRTUAL_ENV "${!BAZEL_@}"
   export CONDA_PREFIX=$toolchain JAVA_HOME=$toolchain/lib/jvm PATH=$toolchain/bin:$PATH \
     PYTHONNOUSERSITE=1
+  provide "$precompiled" "$(package_specs && cat "$root/tools/precompiled.h" &&
+    declare -f precompile_headers)" precompile_headers
 }
 
 # For a checkout that is about to be deleted: Bazel keeps no server, and only the disk cache remains.
@@ -133,6 +147,8 @@ use_temporary_output_base() {
 # bazel COMMAND ARGUMENTS...
 # Calls Bazel's own binary, because conda-forge's wrapper splits arguments at spaces.
 bazel() (
+  # Another configuration has other flags.
+  [[ $* == *--config=* ]] || bazel_startup+=(--bazelrc="$precompiled/bazelrc")
   cd "$root" &&
     exec bazel-real "${bazel_startup[@]}" "${1:-help}" "${bazel_options[@]}" "${@:2}"
 )

@@ -28,7 +28,7 @@ Report Describe(const Explanation::Nearest& nearest, const std::string& file) {
                     cached.text);
     members.emplace_back(
         "difference", Json::Object({{"path", found->path}, {"a", here.json}, {"b", cached.json}}));
-  } else if (mismatches.empty()) {
+  } else if (nearest.likeness < 1) {
     text += "  the code differs, but the cached kernel's has been evicted\n";
   }
   return {text, Json::Object(members)};

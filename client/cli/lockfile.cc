@@ -4,6 +4,7 @@
 #include <sstream>
 #include <tuple>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
@@ -53,21 +54,29 @@ absl::StatusOr<LockedModule> ParseModule(toml::table& table) {
   options.opt = static_cast<int>(opt);
   KILN_ASSIGN_OR_RETURN(const std::string check, Take<std::string>(table, "check", "a string"));
   const auto* found = std::ranges::find(kChecks, check);
-  if (found == std::end(kChecks))
+  if (found == std::end(kChecks)) {
     return Mistake(table.source(), "'check' must be data, all or none");
+  }
   options.check = static_cast<Check>(found - kChecks);
+  if (table.contains("protobuf")) {
+    KILN_ASSIGN_OR_RETURN(const std::string text, Take<std::string>(table, "protobuf", "a string"));
+    if (!absl::Base64Unescape(text, &locked.recipe.protobuf)) {
+      return Mistake(table.source(), "'protobuf' must be base64");
+    }
+  }
   KILN_RETURN_IF_ERROR(CheckAllTaken(table));
   return locked;
 }
 
 void PrintModule(const LockedModule& locked, std::ostream& out) {
-  const auto& [script, digest, options] = locked.recipe;
-  const toml::table settings{{"handle", locked.handle},
-                             {"digest", digest},
-                             {"target", options.target},
-                             {"opt", options.opt},
-                             {"check", kChecks[static_cast<int>(options.check)]},
-                             {"fast_math", options.fast_math}};
+  const auto& [script, digest, options, protobuf] = locked.recipe;
+  toml::table settings{{"handle", locked.handle},
+                       {"digest", digest},
+                       {"target", options.target},
+                       {"opt", options.opt},
+                       {"check", kChecks[static_cast<int>(options.check)]},
+                       {"fast_math", options.fast_math}};
+  if (!protobuf.empty()) settings.insert("protobuf", absl::Base64Escape(protobuf));
   toml::format_flags flags = toml::toml_formatter::default_flags;
   // toml++ would let these end a literal string.
   if (absl::StrContains(script, "'''")) flags &= ~toml::format_flags::allow_literal_strings;

@@ -37,7 +37,7 @@ absl::StatusOr<Module> Compile(const Client& client, const Job& job) {
   const Recipe& recipe = job.locked->recipe;
   CompileOptions options = recipe.options;
   options.target = job.target;
-  const Source source = {.data = recipe.script, .name = "script"};
+  const Source source = {.data = recipe.source(), .name = "script"};
   KILN_ASSIGN_OR_RETURN(Module compiled,
                         HeedingRetryHints([&] { return client.Compile(source, options); }));
   if (compiled.digest() == recipe.digest) return compiled;
@@ -126,8 +126,9 @@ absl::StatusOr<Report> WarmCommand(const Invocation& invocation) {
   Json::Members members = {{"modules", recorded.size()}, {"targets", targets.json}};
   if (!invocation.output.empty()) {
     // An empty selection would mean the whole cache.
-    if (jobs.empty())
+    if (jobs.empty()) {
       return absl::InvalidArgumentError(invocation.module + " has no module to export");
+    }
     KILN_ASSIGN_OR_RETURN(const Report bundle, HeedingRetryHints([&] {
                             return ExportBundle(client.cache(), selection, invocation.output);
                           }));

@@ -55,7 +55,7 @@ std::shared_ptr<grpc::Channel> Dial(const Replica& replica, const ChannelOptions
                      static_cast<int>(absl::ToInt64Milliseconds(kPromptReply)));
   }
   if (replica.tcp) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, replica.address);
-  const Credentials& given = options.credentials;
+  const Credentials given = options.credentials.Renewed();
   return grpc::CreateCustomChannel(
       replica.target,
       RouteTo(replica, given).tls

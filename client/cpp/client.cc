@@ -144,8 +144,13 @@ absl::StatusOr<Recipe> Client::RecipeOf(const std::string& handle) const {
   request.set_handle(handle);
   KILN_ASSIGN_OR_RETURN(const v1::FormatResponse response, connection_->Call(request));
   KILN_RETURN_IF_ERROR(CompileError({{handle, response.formatted().diagnostics()}}));
-  return Recipe{response.formatted().data(), response.digest(),
+  Recipe recipe{response.formatted().data(), response.digest(),
                 FromWire(response.target(), response.options())};
+  if (!response.formatted().renames_parameters()) return recipe;
+  request.set_form("protobuf");
+  KILN_ASSIGN_OR_RETURN(const v1::FormatResponse exact, connection_->Call(request));
+  recipe.protobuf = exact.formatted().data();
+  return recipe;
 }
 
 absl::StatusOr<std::vector<Explanation>> Client::Explain(const Source& source,

@@ -73,6 +73,16 @@ absl::Status CheckPem(const Credentials& loaded, const std::string& ca, const st
   return absl::InvalidArgumentError(absl::StrCat(key, " is not the unencrypted PEM key of ", cert));
 }
 
+absl::StatusOr<Credentials> WithFiles(Credentials given) {
+  KILN_ASSIGN_OR_RETURN(given.server_ca, Read(given.ca_file, "the server's CA"));
+  KILN_ASSIGN_OR_RETURN(given.client_cert, Read(given.cert_file, "the client certificate"));
+  KILN_ASSIGN_OR_RETURN(given.client_key, Read(given.key_file, "the client key"));
+  if (!given.ca_file.empty() || !given.cert_file.empty()) {
+    KILN_RETURN_IF_ERROR(CheckPem(given, given.ca_file, given.cert_file, given.key_file));
+  }
+  return given;
+}
+
 }  // namespace
 
 std::string Setting(const std::string& given, const char* variable) {
@@ -81,21 +91,18 @@ std::string Setting(const std::string& given, const char* variable) {
 }
 
 absl::StatusOr<Credentials> Credentials::Load(const ConnectOptions& options) {
-  const std::string ca = Setting(options.server_ca, "KILN_SERVER_CA");
-  const std::string cert = Setting(options.client_cert, "KILN_CLIENT_CERT");
-  const std::string key = Setting(options.client_key, "KILN_CLIENT_KEY");
-  if (cert.empty() != key.empty()) {
+  Credentials given{.ca_file = Setting(options.server_ca, "KILN_SERVER_CA"),
+                    .cert_file = Setting(options.client_cert, "KILN_CLIENT_CERT"),
+                    .key_file = Setting(options.client_key, "KILN_CLIENT_KEY")};
+  if (given.cert_file.empty() != given.key_file.empty()) {
     return absl::InvalidArgumentError("a client certificate and its key must be given together");
   }
-  Credentials loaded;
-  KILN_ASSIGN_OR_RETURN(loaded.token, HeaderText(Setting(options.token, "KILN_TOKEN")));
-  KILN_ASSIGN_OR_RETURN(loaded.server_ca, Read(ca, "the server's CA"));
-  KILN_ASSIGN_OR_RETURN(loaded.client_cert, Read(cert, "the client certificate"));
-  KILN_ASSIGN_OR_RETURN(loaded.client_key, Read(key, "the client key"));
-  KILN_ASSIGN_OR_RETURN(loaded.insecure,
+  KILN_ASSIGN_OR_RETURN(given.token, HeaderText(Setting(options.token, "KILN_TOKEN")));
+  KILN_ASSIGN_OR_RETURN(given.insecure,
                         options.insecure ? *options.insecure : InsecureByVariable());
-  if (!ca.empty() || !cert.empty()) KILN_RETURN_IF_ERROR(CheckPem(loaded, ca, cert, key));
-  return loaded;
+  return WithFiles(std::move(given));
 }
+
+Credentials Credentials::Renewed() const { return WithFiles(*this).value_or(*this); }
 
 }  // namespace kiln::client

@@ -12,11 +12,16 @@ namespace kiln::client {
 struct Credentials {
   static absl::StatusOr<Credentials> Load(const ConnectOptions& options);
 
+  // With what its files hold now, unless they are in the middle of being replaced.
+  Credentials Renewed() const;
+
   std::string token;
   std::string server_ca;
   std::string client_cert;
   std::string client_key;
   bool insecure = false;
+  // Where those three came from.
+  std::string ca_file, cert_file, key_file;
 };
 
 // `given`, unless it is empty; else the variable's value, if it has one.

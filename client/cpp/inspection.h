@@ -63,7 +63,7 @@ struct Explanation {
   struct Nearest {
     std::string name;
     std::string key;
-    // How much of their IR they share, as an estimate from 0 to 1.
+    // How much of their IR they share, as an estimate. It is 1 only if their code is the same.
     double likeness = 0;
     std::vector<Mismatch> mismatches;
     // The first node that differs: `a` is the source's, and `b` the cached kernel's.
@@ -78,11 +78,15 @@ struct Explanation {
   std::optional<Nearest> nearest;
 };
 
-// All that a handle stands for. Compiling `script` with `options` gives the handle again.
+// All that a handle stands for. Compiling `source()` with `options` gives the handle again.
 struct Recipe {
   std::string script;
   std::string digest;
   CompileOptions options;
+  // The module's protobuf form, only if it has a parameter whose name a script cannot spell.
+  std::string protobuf;
+
+  const std::string& source() const { return protobuf.empty() ? script : protobuf; }
 };
 
 }  // namespace kiln::client

@@ -105,8 +105,21 @@ void Cache::RemoveLocally(const EntryId& id) {
   disk_.Remove(id.Name());
 }
 
+void Cache::Keep(std::span<const EntryId> ids) {
+  const absl::MutexLock lock(mutex_);
+  for (const EntryId& id : ids) kept_.insert(id.Name());
+}
+
 void Cache::Sync() {
   const absl::MutexLock lock(syncing_);
+  absl::flat_hash_set<std::string> kept;
+  {
+    const absl::MutexLock taking(mutex_);
+    kept.swap(kept_);
+  }
+  for (const std::string& name : kept) {
+    if (memory_.Use(name) == nullptr && disk_.Touch(name) && cluster_ != nullptr) ShareLater(name);
+  }
   std::vector<ClusterTier::Named> used;
   for (auto& [name, blob] : memory_.TakeUsed()) {
     if (!disk_.Touch(name)) disk_.Put(name, *blob);
@@ -117,7 +130,7 @@ void Cache::Sync() {
 
 void Cache::Share(std::vector<ClusterTier::Named> entries) {
   std::vector<std::string> overdue;
-  if (cluster_->store().health().ok()) {
+  if (cluster_->store().write_health().ok()) {
     const absl::MutexLock lock(mutex_);
     for (auto it = unshared_.begin(); it != unshared_.end() && overdue.size() < kCatchUp;) {
       overdue.push_back(std::move(unshared_.extract(it++).value()));

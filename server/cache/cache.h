@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -53,6 +54,9 @@ class Cache {
   Reading Read(Tier tier, const EntryId& id);
   std::vector<Listed> ListLocally() const;
 
+  // Counts as a use at the next Sync, and reads nothing now.
+  void Keep(std::span<const EntryId> ids);
+
   // The entry is in every tier that works when this returns. The hash must satisfy IsHash.
   Blob Put(const EntryId& id, std::string content);
   // It reaches the cluster only once it is used.
@@ -87,7 +91,8 @@ class Cache {
   // Held so that a Sync cannot restore what is being removed.
   absl::Mutex syncing_;
   absl::Mutex mutex_ ABSL_ACQUIRED_AFTER(syncing_);
-  // What was made or used while the store was down.
+  absl::flat_hash_set<std::string> kept_ ABSL_GUARDED_BY(mutex_);
+  // What the store has yet to hear of, as when it was down.
   absl::flat_hash_set<std::string> unshared_ ABSL_GUARDED_BY(mutex_);
 };
 

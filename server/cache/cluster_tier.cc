@@ -70,7 +70,7 @@ Reading ClusterTier::Read(const std::string& name) {
 }
 
 bool ClusterTier::Put(std::span<const Named> entries) {
-  if (!store_.health().ok()) return false;
+  if (!store_.write_health().ok()) return false;
   std::vector<RedisCommand> commands;
   for (const auto& [name, blob] : entries) {
     std::string sealed = Seal(settings_.secret, name, *blob);
@@ -78,11 +78,16 @@ bool ClusterTier::Put(std::span<const Named> entries) {
     commands.push_back(
         {"SET", KeyOf(name), std::move(sealed), "PX", MillisecondsText(settings_.expiry)});
   }
+  const size_t stored = commands.size();
   NoteUse(entries, commands);
-  return commands.empty() || store_.Run(commands);
+  if (commands.empty()) return true;
+  const std::optional<std::vector<RedisReply>> replies = store_.Run(commands);
+  // The list of recent kernels is only a hint.
+  return replies && std::ranges::none_of(std::span(*replies).first(stored), &RedisReply::is_error);
 }
 
 bool ClusterTier::Refresh(std::span<const Named> entries) {
+  if (!store_.write_health().ok()) return false;
   std::vector<RedisCommand> commands;
   for (const auto& [name, blob] : entries) {
     commands.push_back({"PEXPIRE", KeyOf(name), MillisecondsText(settings_.expiry)});
@@ -120,8 +125,10 @@ absl::StatusOr<std::vector<std::string>> ClusterTier::List() {
     const RedisReply reply =
         store_.Run(RedisCommand{"SCAN", cursor, "MATCH", KeyOf("*"), "COUNT", "2000"});
     if (reply.items.size() != 2) {
-      return absl::UnavailableError(absl::StrCat("cannot list ", store_.address().ToString(), ": ",
-                                                 reply.text.value_or("a malformed reply")));
+      // Not UNAVAILABLE, which would send the client to another daemon.
+      return absl::AbortedError(absl::StrCat("cannot list ", store_.address().ToString(), ": ",
+                                             reply.text.value_or("a malformed reply"),
+                                             "; --no-cluster leaves it out"));
     }
     cursor = reply.items[0].text.value_or("0");
     for (const RedisReply& key : reply.items[1].items) {

@@ -42,7 +42,7 @@ class ClusterTier {
 
   // A damaged or forged entry is counted and removed.
   Reading Read(const std::string& name);
-  // These two are false if the store is down.
+  // These two are false if the store did not take them.
   bool Put(std::span<const Named> entries);
   // Records a use of each, and puts those that the store lacks.
   bool Refresh(std::span<const Named> entries);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -33,6 +34,8 @@ constexpr std::string_view kVersionDirectory = "v1";
 constexpr std::string_view kPartial = ".partial-";
 constexpr absl::Duration kAbandonedAfter = absl::Minutes(10);
 
+constexpr std::chrono::milliseconds kFirstSurveyPatience{200};
+
 std::string Header(std::string_view name, std::string_view content) {
   return absl::StrCat(kMagic, Hash({name, content}));
 }
@@ -52,7 +55,10 @@ Budget operator-(const Budget& a, const Budget& b) {
 }  // namespace
 
 DiskTier::DiskTier(const fs::path& directory, Budget budget)
-    : root_(directory / kVersionDirectory), budget_(budget) {}
+    : root_(directory / kVersionDirectory), budget_(budget) {
+  first_survey_ = std::async(std::launch::async, &DiskTier::SurveyIfDue, this);
+  first_survey_.wait_for(kFirstSurveyPatience);
+}
 
 fs::path DiskTier::PathOf(const std::string& name) const {
   return root_ / name.substr(0, 2) / name;
@@ -90,11 +96,26 @@ void DiskTier::Put(const std::string& name, std::string_view content) {
     if (std::has_single_bit(++errors_)) spdlog::warn("{}", status.message());
     return;
   }
+  {
+    const absl::MutexLock lock(mutex_);
+    written_ = written_ + entry;
+    if (usage_) usage_ = *usage_ + entry;
+  }
+  SurveyIfDue();
+}
+
+void DiskTier::SurveyIfDue() {
   const absl::MutexLock lock(mutex_);
-  written_since_ = written_since_ + entry;
-  if (!surveyed_ || Exceeds(*surveyed_ + written_since_, budget_) ||
-      Exceeds(written_since_, Tenth(budget_))) {
-    Survey();
+  while (!surveying_ &&
+         (!usage_ || Exceeds(*usage_, budget_) || Exceeds(written_, Tenth(budget_)))) {
+    surveying_ = true;
+    written_ = {};
+    mutex_.unlock();
+    const Budget found = Survey();
+    mutex_.lock();
+    // What was written meanwhile may count twice, until the next one.
+    usage_ = found + written_;
+    surveying_ = false;
   }
 }
 
@@ -128,9 +149,11 @@ bool DiskTier::Touch(const std::string& name) {
 }
 
 void DiskTier::Remove(const std::string& name) {
-  std::remove(PathOf(name).c_str());
+  std::error_code error;
+  const Budget entry{fs::file_size(PathOf(name), error), 1};
+  if (error || !fs::remove(PathOf(name), error)) return;
   const absl::MutexLock lock(mutex_);
-  surveyed_.reset();
+  if (usage_ && !Exceeds(entry, *usage_)) usage_ = *usage_ - entry;
 }
 
 std::vector<DiskTier::File> DiskTier::List() const {
@@ -156,7 +179,7 @@ absl::Status DiskTier::TryWriting() const {
   return status;
 }
 
-void DiskTier::Survey() {
+Budget DiskTier::Survey() {
   std::vector<File> entries;
   Budget usage;
   for (File& file : List()) {
@@ -176,14 +199,12 @@ void DiskTier::Survey() {
       usage = usage - Budget{entry.bytes, 1};
     }
   }
-  surveyed_ = usage;
-  written_since_ = {};
+  return usage;
 }
 
-TierStats DiskTier::stats() {
+TierStats DiskTier::stats() const {
   const absl::MutexLock lock(mutex_);
-  if (!surveyed_) Survey();
-  const Budget usage = *surveyed_ + written_since_;
+  const Budget usage = usage_.value_or(written_);
   return {
       .bytes = usage.bytes, .entries = usage.entries, .evictions = evictions_, .errors = errors_};
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <future>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -28,6 +29,7 @@ class DiskTier {
     absl::Time used;
   };
 
+  // Starts the first survey, and waits only a moment for it.
   DiskTier(const std::filesystem::path& directory, Budget budget);
 
   // A damaged entry is counted and removed. Never waits for a survey.
@@ -45,22 +47,28 @@ class DiskTier {
   std::vector<File> List() const;
   // Writes a file where entries go, and removes it.
   absl::Status TryWriting() const;
-  TierStats stats();
+  // Never waits for a survey.
+  TierStats stats() const;
 
  private:
   std::filesystem::path PathOf(const std::string& name) const;
   absl::Status Write(const std::string& name, std::string_view content) const;
-  // Counts the entries, and if they pass the budget evicts the oldest.
-  void Survey() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Counts the entries, and if they pass the budget evicts the oldest. Returns what is left.
+  Budget Survey();
+  // Surveys for as long as that is due, unless another thread is at it.
+  void SurveyIfDue();
 
   const std::filesystem::path root_;
   const Budget budget_;
   std::atomic<uint64_t> errors_ = 0;
+  std::atomic<uint64_t> evictions_ = 0;
 
-  absl::Mutex mutex_;
-  std::optional<Budget> surveyed_ ABSL_GUARDED_BY(mutex_);
-  Budget written_since_ ABSL_GUARDED_BY(mutex_);
-  uint64_t evictions_ ABSL_GUARDED_BY(mutex_) = 0;
+  mutable absl::Mutex mutex_;
+  bool surveying_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<Budget> usage_ ABSL_GUARDED_BY(mutex_);  // Absent until the first survey.
+  // Since the last survey began.
+  Budget written_ ABSL_GUARDED_BY(mutex_);
+  std::future<void> first_survey_;
 };
 
 }  // namespace kiln::server

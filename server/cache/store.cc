@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "spdlog/spdlog.h"
 
@@ -33,7 +34,7 @@ std::string MillisecondsText(absl::Duration time) {
 Store::Store(RedisAddress address, TlsTrust trust, absl::Duration timeout)
     : address_(std::move(address)), trust_(std::move(trust)), timeout_(timeout) {}
 
-std::optional<std::vector<RedisReply>> Store::Run(std::span<const RedisCommand> commands) {
+std::optional<std::vector<RedisReply>> Store::Exchange(std::span<const RedisCommand> commands) {
   std::optional<RedisConnection> connection;
   uint64_t epoch = 0;
   {
@@ -41,7 +42,8 @@ std::optional<std::vector<RedisReply>> Store::Run(std::span<const RedisCommand> 
     const auto decided = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
       return !idle_.empty() || !health_.ok();
     };
-    mutex_.AwaitWithTimeout(absl::Condition(&decided), timeout_);
+    // Each call in front of this one ends in time, or ends them all.
+    mutex_.Await(absl::Condition(&decided));
     if (idle_.empty()) return std::nullopt;
     connection = std::move(idle_.front());
     idle_.pop_front();
@@ -59,13 +61,19 @@ std::optional<std::vector<RedisReply>> Store::Run(std::span<const RedisCommand> 
     }
   }
   if (!replies.ok()) return std::nullopt;
+  return *std::move(replies);
+}
+
+std::optional<std::vector<RedisReply>> Store::Run(std::span<const RedisCommand> commands) {
+  std::optional<std::vector<RedisReply>> replies = Exchange(commands);
+  if (!replies) return std::nullopt;
   for (const RedisReply& reply : *replies) {
-    // A full store refuses every write, and must not fill the log too.
+    // One refusal tends to bring many, which must not fill the log.
     if (reply.is_error && std::has_single_bit(++errors_)) {
       spdlog::warn("{} refused a command: {}", address_.ToString(), *reply.text);
     }
   }
-  return *std::move(replies);
+  return replies;
 }
 
 RedisReply Store::Run(const RedisCommand& command) {
@@ -74,17 +82,44 @@ RedisReply Store::Run(const RedisCommand& command) {
 }
 
 void Store::Maintain() {
-  if (health().ok()) return (void)Run(RedisCommand{"PING"});
+  bool due = false;
   {
     const absl::MutexLock lock(mutex_);
-    if (since_failure_.Elapsed() < back_off_) return;
+    // After a failover, the old primary serves reads while its name leads to the new one.
+    due = health_.ok() ? !write_health_.ok() && since_connecting_.Elapsed() > kMostBackOff
+                       : since_failure_.Elapsed() >= back_off_;
   }
+  if (due) Reconnect();
+  ProbeWriting();
+}
+
+void Store::Reconnect() {
+  since_connecting_ = Stopwatch();
   absl::StatusOr<std::deque<RedisConnection>> connections = Connect();
   const absl::MutexLock lock(mutex_);
   if (!connections.ok()) return Disconnect(connections.status());
-  spdlog::info("sharing the cache through {}", address_.ToString());
+  if (!health_.ok()) spdlog::info("sharing the cache through {}", address_.ToString());
   idle_ = *std::move(connections);
   health_ = absl::OkStatus();
+  ++epoch_;
+}
+
+// By a script, since leases need those too.
+void Store::ProbeWriting() {
+  const RedisCommand probe = {"EVAL",
+                              "redis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])",
+                              "1", absl::StrCat(kStorePrefix, "probe")};
+  const std::optional<std::vector<RedisReply>> replies = Exchange({&probe, 1});
+  if (!replies) return;
+  const RedisReply& reply = replies->front();
+  const absl::Status status =
+      reply.is_error ? absl::UnavailableError(*reply.text) : absl::OkStatus();
+  const absl::MutexLock lock(mutex_);
+  if (write_health_.ok() && !status.ok()) {
+    spdlog::warn("only reading from {}: {}", address_.ToString(), status.message());
+    ++errors_;
+  }
+  write_health_ = status;
 }
 
 absl::StatusOr<std::deque<RedisConnection>> Store::Connect() const {
@@ -118,6 +153,11 @@ void Store::Disconnect(const absl::Status& cause) {
 absl::Status Store::health() const {
   const absl::MutexLock lock(mutex_);
   return health_;
+}
+
+absl::Status Store::write_health() const {
+  const absl::MutexLock lock(mutex_);
+  return health_.ok() ? write_health_ : health_;
 }
 
 }  // namespace kiln::server

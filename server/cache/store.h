@@ -41,12 +41,17 @@ class Store {
 
   // Why the store is down, if it is.
   absl::Status health() const;
+  // Likewise, or why it only serves reads: it is a replica, is full, or denies this user.
+  absl::Status write_health() const;
   // Failed calls and attempts to connect, and commands that the store refused.
   uint64_t errors() const { return errors_; }
   const RedisAddress& address() const { return address_; }
 
  private:
   absl::StatusOr<std::deque<RedisConnection>> Connect() const;
+  std::optional<std::vector<RedisReply>> Exchange(std::span<const RedisCommand> commands);
+  void Reconnect();
+  void ProbeWriting();
   void Disconnect(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsSlow(absl::Duration call) const { return call > timeout_ / 2; }
 
@@ -57,12 +62,14 @@ class Store {
 
   mutable absl::Mutex mutex_;
   absl::Status health_ ABSL_GUARDED_BY(mutex_) = absl::UnavailableError("not yet connected");
+  absl::Status write_health_ ABSL_GUARDED_BY(mutex_);
   // Used in turn, so that Maintain keeps all of them alive.
   std::deque<RedisConnection> idle_ ABSL_GUARDED_BY(mutex_);
-  // Counts disconnections, so that a connection from before one is not taken back.
+  // Counts sets of connections, so that one from an earlier set is not taken back.
   uint64_t epoch_ ABSL_GUARDED_BY(mutex_) = 0;
   int slow_calls_ ABSL_GUARDED_BY(mutex_) = 0;
   Stopwatch since_failure_ ABSL_GUARDED_BY(mutex_);
+  Stopwatch since_connecting_;  // Only Maintain uses it.
   absl::Duration back_off_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -30,6 +30,7 @@ cc_library(
         "caching_compiler.h",
         "caller.h",
         "child.h",
+        "claims.h",
         "config.h",
         "daemon.h",
         "executor_pool.h",

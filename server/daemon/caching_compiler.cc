@@ -17,8 +17,8 @@ namespace {
 
 // So that a client that retries cannot keep the workers on a job that will never finish.
 constexpr absl::Duration kRememberRefusals = absl::Seconds(30);
-constexpr absl::Duration kFirstLeasePause = absl::Milliseconds(4);
-constexpr absl::Duration kMostLeasePause = absl::Milliseconds(100);
+constexpr absl::Duration kFirstClaimPause = absl::Milliseconds(4);
+constexpr absl::Duration kMostClaimPause = absl::Milliseconds(100);
 constexpr absl::Duration kLookPeriod = absl::Milliseconds(250);
 constexpr size_t kMostNameBytes = 200;
 
@@ -45,12 +45,13 @@ std::string HashJob(const v1::WorkerJob& job) {
 
 CachedKernel ToKernel(Cache::Lookup found) { return {std::move(found.blob), OriginOf(found.tier)}; }
 
-// Runs `compute` for everyone who wants `key`, in the name of the first of them.
+// Runs `compute` for all of one tenant's callers who want `key`, in the name of the first. Other
+// tenants do not join them, or they would wait behind all that this one has in the queue.
 template <typename T>
 SingleFlight<T>::Outcome Share(SingleFlight<T>& flights, const std::string& key,
                                const Caller& caller, const auto& compute) {
   while (true) {
-    auto outcome = flights.Run(key, caller.gone,
+    auto outcome = flights.Run(key + caller.tenant, caller.gone,
                                [&](const auto& gone) { return compute(caller.Until(gone)); });
     // The queue may refuse the first for having too much in it, which is no fault of the others.
     if (!outcome.joined || !RetryDelay(outcome.value.status())) return outcome;
@@ -118,8 +119,8 @@ absl::StatusOr<Functions> CachingCompiler::Digest(const EntryId& alias, const v1
   for (v1::CanonicalFunction& function : *functions.outline.mutable_functions()) {
     if (!IsHash(function.digest())) return absl::InternalError("the compiler gave a bad digest");
     const EntryId id{EntryKind::kFunction, function.digest()};
-    // Put even if it is here, since the cluster may lack it.
-    functions.ir.push_back(cache_.Put(id, std::move(*function.mutable_ir())));
+    Blob ir = cache_.Get(id).blob;
+    functions.ir.push_back(ir ? std::move(ir) : cache_.Put(id, std::move(*function.mutable_ir())));
     function.clear_ir();
   }
   cache_.Put(alias, functions.outline.SerializeAsString());
@@ -144,18 +145,16 @@ absl::StatusOr<CachedKernel> CachingCompiler::Compile(const v1::CanonicalFunctio
         "`kiln explain` says why it missed, and `kiln warm` compiles ahead of time"));
   }
   auto [kernel, joined] = Share(compiling_, miss.id.hash, caller,
-                                [&](const Caller& all) { return CompileInCluster(miss, all); });
+                                [&](const Caller& all) { return CompileOnce(miss, all); });
   if (joined && kernel.ok() && kernel->origin == v1::ORIGIN_COMPILED) {
     kernel->origin = v1::ORIGIN_JOINED;
   }
   return kernel;
 }
 
-// A worker's turn comes before the lease. So a lease lasts only as long as its compile, and a key
-// goes to whichever daemon has a worker free first.
-absl::StatusOr<CachedKernel> CachingCompiler::CompileInCluster(const Miss& miss,
-                                                               const Caller& caller) {
-  Leases* const leases = cache_.cluster() == nullptr ? nullptr : &cache_.cluster()->leases();
+// A worker's turn comes before the claim. So a lease lasts only as long as its compile, and a key
+// goes to whichever tenant or daemon has a worker first.
+absl::StatusOr<CachedKernel> CachingCompiler::CompileOnce(const Miss& miss, const Caller& caller) {
   const std::string& key = miss.id.hash;
   Cache::Lookup found;
   Stopwatch looked;
@@ -166,9 +165,9 @@ absl::StatusOr<CachedKernel> CachingCompiler::CompileInCluster(const Miss& miss,
   };
   absl::Duration patience = workers_.limits().timeout;
   while (true) {
-    for (absl::Duration pause = kFirstLeasePause;
-         leases != nullptr && patience > absl::ZeroDuration() && leases->IsTaken(key);
-         pause = std::min(pause * 1.5, kMostLeasePause)) {
+    for (absl::Duration pause = kFirstClaimPause;
+         patience > absl::ZeroDuration() && claims_.IsTaken(key);
+         pause = std::min(pause * 1.5, kMostClaimPause)) {
       if (caller.gone()) return CallerGone();
       absl::SleepFor(pause);
       patience -= pause;
@@ -176,16 +175,16 @@ absl::StatusOr<CachedKernel> CachingCompiler::CompileInCluster(const Miss& miss,
     if (is_cached()) return ToKernel(found);
 
     KILN_RETURN_IF_ERROR(RecentRefusal(key));
-    // Another daemon may compile it while this one's workers are busy.
+    // Another may compile it while this waits.
     const auto needless = [&] {
-      return caller.gone() || (leases != nullptr && looked.Elapsed() > kLookPeriod && is_cached());
+      return caller.gone() || (looked.Elapsed() > kLookPeriod && is_cached());
     };
     const absl::StatusOr<Scoped> turn =
         workers_.Enter(v1::WorkerJob::kCompile, caller.Until(needless));
     if (found.blob != nullptr) return ToKernel(found);
     KILN_RETURN_IF_ERROR(turn.status());
-    const std::optional<Scoped> lease = leases == nullptr ? Scoped() : leases->TryTake(key);
-    if (!lease && patience > absl::ZeroDuration()) continue;
+    const std::optional<Scoped> claim = claims_.TryTake(key);
+    if (!claim && patience > absl::ZeroDuration()) continue;
     // Its last holder published before letting go, as this one will.
     return is_cached() ? ToKernel(found) : CompileHere(miss, caller);
   }

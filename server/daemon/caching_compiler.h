@@ -17,6 +17,7 @@
 #include "server/cache/single_flight.h"
 #include "server/common/stopwatch.h"
 #include "server/daemon/caller.h"
+#include "server/daemon/claims.h"
 #include "server/daemon/metrics.h"
 #include "server/daemon/worker_pool.h"
 
@@ -50,8 +51,8 @@ inline const std::string& ContentOf(const v1::Source& source) {
   return source.has_text() ? source.text() : source.data();
 }
 
-// The compiler's jobs, behind the cache: each runs only on a miss, and only once at a time, and a
-// compile only once in the cluster. A job ends when all who wait for it have gone. Thread-safe.
+// The compiler's jobs, behind the cache: each runs only on a miss, and a compile only once in the
+// cluster. A job ends when all who wait for it have gone. Thread-safe.
 class CachingCompiler {
  public:
   CachingCompiler(Cache& cache, WorkerPool& workers, Metrics& metrics, std::string toolchain,
@@ -60,7 +61,8 @@ class CachingCompiler {
         workers_(workers),
         metrics_(metrics),
         toolchain_(std::move(toolchain)),
-        cache_only_(cache_only) {}
+        cache_only_(cache_only),
+        claims_(cache.cluster() == nullptr ? nullptr : &cache.cluster()->leases()) {}
 
   // The outline may hold diagnostics instead of functions.
   absl::StatusOr<Functions> Read(const v1::Source& source, const Caller& caller);
@@ -77,6 +79,11 @@ class CachingCompiler {
   // Runs a job whose output is not cached.
   absl::Status Ask(const v1::WorkerJob& job, google::protobuf::Message& output,
                    const Caller& caller);
+
+  // For work of the daemon's own that should queue as reading a source does.
+  absl::StatusOr<Scoped> AwaitTurn(const Caller& caller) {
+    return workers_.Enter(v1::WorkerJob::kDigest, caller);
+  }
 
   const std::string& toolchain() const { return toolchain_; }
   int workers() const { return workers_.limits().workers; }
@@ -99,7 +106,7 @@ class CachingCompiler {
   std::optional<Functions> Recall(const Blob& outline_bytes);
   absl::StatusOr<Functions> Digest(const EntryId& alias, const v1::Source& source,
                                    const Caller& caller);
-  absl::StatusOr<CachedKernel> CompileInCluster(const Miss& miss, const Caller& caller);
+  absl::StatusOr<CachedKernel> CompileOnce(const Miss& miss, const Caller& caller);
   absl::StatusOr<CachedKernel> CompileHere(const Miss& miss, const Caller& caller);
 
   // `hash` names the job, so that it is refused at once if it passed a limit a moment ago.
@@ -114,6 +121,7 @@ class CachingCompiler {
   Metrics& metrics_;
   const std::string toolchain_;
   const bool cache_only_;
+  Claims claims_;
   SingleFlight<Functions> reading_;
   SingleFlight<CachedKernel> compiling_;
   std::atomic<uint64_t> digests_ = 0;

@@ -68,6 +68,12 @@ struct Config {
   uint64_t max_source = uint64_t{256} << 20;
   WorkerLimits compile;
   SessionLimits session;
+
+  // How many calls one tenant may have in progress: enough to fill the sessions and both lanes.
+  int tenant_calls() const {
+    constexpr int kHitsAndJoiners = 512;
+    return session.max_sessions + 2 * (compile.workers + compile.max_queue) + kHitsAndJoiners;
+  }
 };
 
 // Reads flags, then KILN_* variables, then the file that --config names, and checks that together

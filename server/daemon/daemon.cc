@@ -27,8 +27,9 @@ v1::TierStatus DescribeTier(const TierStats& stats, const Budget& budget) {
 
 std::string StateOf(const ClusterTier* cluster) {
   if (cluster == nullptr) return "none";
-  const absl::Status health = cluster->store().health();
-  return health.ok() ? "up" : absl::StrCat("down: ", health.message());
+  const absl::Status health = cluster->store().write_health();
+  if (health.ok()) return "up";
+  return absl::StrCat(cluster->store().health().ok() ? "read-only: " : "down: ", health.message());
 }
 
 }  // namespace

@@ -37,8 +37,9 @@ sigset_t PrepareProcess(const Config& config) {
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
-  // Keep a transfer's buffers between chunks, in the one arena that malloc_trim empties fully.
-  mallopt(M_ARENA_MAX, 1);
+  // Keep a transfer's buffers between chunks. Only the first arena is ever trimmed fully, but with
+  // one alone, hits wait for its lock.
+  mallopt(M_ARENA_MAX, 4);
   mallopt(M_MMAP_THRESHOLD, 8 << 20);
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
 

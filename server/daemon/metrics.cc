@@ -124,8 +124,10 @@ std::string Metrics::Render(const v1::StatusResponse& status, const ChildMemory&
   add(Gauges(now, "queued_jobs", "Jobs that wait for a worker."), status.queued_jobs());
   add(Gauges(now, "running_jobs", "Jobs that have a worker."), status.running_jobs());
   add(Gauges(now, "sessions", "Open sessions."), status.sessions());
-  add(Gauges(now, "cluster_up", "1 if the cluster's store is in use."),
-      status.cluster_state() == "up" ? 1 : 0);
+  if (status.cluster_state() != "none") {
+    add(Gauges(now, "cluster_up", "1 if the cluster's store takes reads and writes."),
+        status.cluster_state() == "up" ? 1 : 0);
+  }
   auto& resident = Gauges(now, "resident_bytes", "Memory, summed over processes of one kind.");
   add(resident, status.resident_bytes(), {{"process", "daemon"}});
   add(resident, memory.workers, {{"process", "worker"}});

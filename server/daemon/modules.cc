@@ -229,15 +229,16 @@ absl::StatusOr<Modules::Launchable> Modules::FindKernel(const v1::Manifest& mani
   if (!index.ok()) return absl::InvalidArgumentError(index.status().message());
   const v1::CanonicalFunction& function = manifest.module().functions(*index);
   const Build build = BuildOf(manifest);
-  // Asked for even if the kernel is there, so that a handle in use stays whole in every tier.
-  const Blob ir = cache_.Get({EntryKind::kFunction, function.digest()}).blob;
-  absl::StatusOr<CachedKernel> kernel = compiler_.Find(compiler_.Key(function.digest(), build));
+  const EntryId key{EntryKind::kKernel, compiler_.Key(function.digest(), build)};
+  const EntryId digest{EntryKind::kFunction, function.digest()};
+  absl::StatusOr<CachedKernel> kernel = compiler_.Find(key.hash);
   if (kernel->stored == nullptr) {
+    const Blob ir = cache_.Get(digest).blob;
     if (ir == nullptr) return Evicted();
     kernel = compiler_.Compile(function, *ir, build, caller);
     if (!kernel.ok()) return InFunction(function, kernel.status());
   }
-  return Launchable{kernel->stored, &function.names()};
+  return Launchable{kernel->stored, &function.names(), {key, digest}};
 }
 
 absl::Status Modules::CheckSource(const v1::Source& source) const {

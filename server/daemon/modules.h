@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kiln/v1/internal.pb.h"
@@ -23,6 +24,7 @@ class Modules {
   struct Launchable {
     Blob stored;
     const v1::NameTable* names;
+    std::vector<EntryId> entries;  // The kernel's and its function's.
   };
 
   // A module, and how the client asked for it to be compiled.
@@ -59,6 +61,8 @@ class Modules {
   // Compiles the kernel again if it has been evicted.
   absl::StatusOr<Launchable> FindKernel(const v1::Manifest& manifest, std::string_view name,
                                         const Caller& caller);
+  // Keeps a kernel's entries from looking unused while a session only launches it.
+  void Keep(std::span<const EntryId> entries) { cache_.Keep(entries); }
 
  private:
   absl::Status CheckSource(const v1::Source& source) const;

@@ -18,6 +18,7 @@ constexpr absl::Duration kCancelGrace = absl::Milliseconds(100);
 constexpr absl::Duration kSilenceTimeout = absl::Seconds(60);
 // A client that pauses for less is most likely in the middle of something.
 constexpr absl::Duration kIdleInDrain = absl::Seconds(1);
+constexpr absl::Duration kKeepPeriod = absl::Seconds(1);
 // The daemon keeps them, to load them again into a new executor.
 constexpr uint64_t kMostKernelBytes = uint64_t{512} << 20;
 
@@ -100,10 +101,12 @@ absl::Status Session::Load(const v1::Load& load) {
       client_.caller.Until([this] { return cancelled() || client_.caller.gone(); });
   KILN_ASSIGN_OR_RETURN(Modules::Launchable found,
                         services_.modules.FindKernel(manifest_, load.name(), caller));
-  Kernel kernel{std::move(found.stored), load.has_names() ? load.names() : *found.names};
+  found.entries.push_back({EntryKind::kModule, load.handle()});
+  Kernel kernel{std::move(found.stored), load.has_names() ? load.names() : *found.names,
+                std::move(found.entries)};
   if (kernel_bytes_ + kernel.bytes > kMostKernelBytes) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "a session can hold ", BytesText(kMostKernelBytes), " of kernels; free some"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a session can hold ", BytesText(kMostKernelBytes), " of kernels; free some"));
   }
   Unload(load.kernel());
   kernel_bytes_ += kernel.bytes;
@@ -142,6 +145,10 @@ void Session::Launch(v1::Command command) {
     Flush();
     if (error_) return;
     kernel.in_executor = true;
+  }
+  if (!kernel.since_kept || kernel.since_kept->Elapsed() > kKeepPeriod) {
+    services_.modules.Keep(kernel.entries);
+    kernel.since_kept = Stopwatch();
   }
   ++services_.launches;
   *batch_.add_commands() = std::move(command);

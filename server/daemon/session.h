@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
@@ -31,7 +32,8 @@ struct SessionServices {
 };
 
 // The daemon's side of a session: it passes commands to an executor in batches, keeps the time, and
-// replaces the executor when it dies or must. One thread calls Greet and Execute, and any may call the rest.
+// replaces the executor when it dies or must. One thread calls Greet and Execute, and any may call
+// the rest.
 class Session {
  public:
   struct Client {
@@ -59,6 +61,8 @@ class Session {
   struct Kernel {
     Blob stored;
     v1::NameTable names;
+    std::vector<EntryId> entries;
+    std::optional<Stopwatch> since_kept;
     uint64_t bytes = sizeof(Kernel) + stored->size() + names.SpaceUsedLong();
     bool in_executor = false;
   };

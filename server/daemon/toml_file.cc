@@ -47,9 +47,13 @@ absl::StatusOr<std::vector<TomlSetting>> ReadToml(const std::filesystem::path& p
   text << file.rdbuf();
   const toml::parse_result parsed = toml::parse(text.view());
   if (parsed.failed()) {
-    return absl::InvalidArgumentError(absl::StrCat(path.native(), ":",
-                                                   parsed.error().source().begin.line, ": ",
-                                                   parsed.error().description()));
+    // The rest of the description quotes the file, which may hold secrets.
+    const std::string_view description = parsed.error().description();
+    const toml::source_position where = parsed.error().source().begin;
+    return absl::InvalidArgumentError(
+        absl::StrCat(path.native(), ":", where.line, ":", where.column, ": ",
+                     description.substr(0, description.find(':')),
+                     ". In TOML, text needs quotes, and a key may stand once"));
   }
   std::vector<TomlSetting> settings;
   Flatten(parsed.table(), "", path, settings);

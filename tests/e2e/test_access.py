@@ -190,3 +190,22 @@ def test_the_users_daemon_needs_no_credentials(home, monkeypatch):
     with kiln.connect() as client:
         assert client.status().pid
     assert run_kiln("ops", "exp").returncode == 0
+
+
+def test_a_client_reconnects_with_its_renewed_certificate(start_daemon, tmp_path):
+    current, renewed = make_certificates(tmp_path / "now"), make_certificates(tmp_path / "next")
+    daemon = start_daemon(
+        *("--tls-cert", current.server_cert, "--tls-key", current.server_key),
+        *("--tls-client-ca", current.ca),
+        address=f"127.0.0.1:{free_port()}",
+        credentials={
+            "server_ca": current.ca,
+            "client_cert": current.client_cert,
+            "client_key": current.client_key,
+        },
+    )
+    with daemon.connect() as client:
+        for file in renewed.ca.parent.iterdir():
+            file.replace(current.ca.parent / file.name)
+        daemon.restart()
+        assert client.status().pid == daemon.pid

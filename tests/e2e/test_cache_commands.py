@@ -146,3 +146,34 @@ def test_status_shows_the_queue_and_the_cluster(cli):
         False,
     )
     assert run_kiln("cache").returncode == 2
+
+
+def test_a_bundle_is_whole_or_an_error(cli, compiled, start_daemon, cli_for):
+    cli(f"cache export whole.bundle {compiled['handle']}")
+    cramped = start_daemon("--cache-entries", "1")
+    refused = run_kiln("cache", "import", "whole.bundle", "--address", cramped.address)
+    assert refused.returncode == 1 and "could not keep 2 of the 3" in refused.stderr
+
+    cli("cache evict --kind kernel")
+    failure = cli(f"cache export partial.bundle {compiled['handle']} --json", code=1)
+    assert "lacks a kernel" in failure["error"]["message"] and not Path("partial.bundle").exists()
+
+
+def test_explain_says_that_the_code_differs_though_it_cannot_show_where(cli, compiled):
+    cli("cache evict --kind function")
+    Path("shift.py").write_text(SHIFT)
+    explanation = cli("explain shift.py --opt 1")
+    assert "opt differs" in explanation and "the code differs" in explanation
+
+
+def test_evict_refuses_an_id_that_names_several(daemon, cli, compiled):
+    (file,) = daemon.cache.rglob("*.kernel")
+    file.with_stem(file.stem[:4].ljust(64, "0")).touch()
+    assert "2 ids start with" in cli(f"cache evict {file.stem[:4]}", code=2)
+    assert file.exists()
+
+
+def test_evict_with_the_store_down_blames_the_store(start_daemon, valkey, cli_for):
+    valkey.kill()
+    cli = cli_for(start_daemon("--cluster-cache", valkey.url))
+    assert "--no-cluster" in cli("cache evict abcd --json", code=1)["error"]["message"]

@@ -4,6 +4,7 @@ import collections
 import os
 import random
 import signal
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -207,11 +208,21 @@ def test_a_store_that_is_slow_but_never_times_out_is_left_too(join, valkey):
         until(lambda: is_up(daemon) and valkey.keys("*.kernel"))
 
 
-def test_a_full_store_fails_no_compile(join, valkey):
-    valkey.command("CONFIG", "SET", "maxmemory", "1")
+@pytest.mark.parametrize("cause", ["OOM", "READONLY"])
+def test_a_store_that_takes_no_writes_is_read_and_later_caught_up(join, valkey, cause):
+    fill(join(), 1)
     daemon = join()
-    assert fill(daemon, 1) == "compiled"
-    assert daemon.status().cluster.errors > 0
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        refuse, relent = {
+            "OOM": (("CONFIG", "SET", "maxmemory", 1), ("CONFIG", "SET", "maxmemory", 0)),
+            "READONLY": (("REPLICAOF", *silent.getsockname()), ("REPLICAOF", "NO", "ONE")),
+        }[cause]
+        valkey.command(*refuse)
+        assert [fill(daemon, 1), fill(daemon, 2)] == ["cluster", "compiled"]
+        until(lambda: daemon.status().cluster_state.startswith(f"read-only: {cause}"))
+        valkey.command(*relent)
+    until(lambda: len(valkey.keys("*.kernel")) == 2 and is_up(daemon))
 
 
 def test_rediss_checks_the_certificate_and_the_password(join, start_valkey, tmp_path):

@@ -1,5 +1,6 @@
 """What keeps one client from taking the daemon from the others."""
 
+import contextlib
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,7 @@ rights = ["compile", "launch"]
 
 @pytest.fixture
 def start_shared(start_daemon, tmp_path):
-    """Starts a daemon with two tenants, and returns a way to connect as either."""
+    """Starts a daemon with two tenants, and returns it and a way to connect as either."""
     (tmp_path / "tokens.toml").write_text(TENANTS)
 
     def start(*flags):
@@ -35,15 +36,15 @@ def start_shared(start_daemon, tmp_path):
             address=f"127.0.0.1:{free_port()}",
             credentials={"token": "first-token"},
         )
-        return lambda tenant: kiln.connect(daemon.address, token=f"{tenant}-token")
+        return daemon, lambda tenant: kiln.connect(daemon.address, token=f"{tenant}-token")
 
     return start
 
 
-def start_compile(channel, value):
+def start_compile(channel, value, **options):
     call = channel.unary_unary("/kiln.v1.KilnService/Compile")
     request = pb.CompileRequest(source={"text": scripts.fill(value)})
-    return call.future(request.SerializeToString())
+    return call.future(request.SerializeToString(), **options)
 
 
 def test_a_flood_is_refused_with_a_hint_while_another_client_is_served(start_daemon):
@@ -96,8 +97,39 @@ def test_workers_are_recycled(start_daemon):
     assert len(seen) == 4 and not any(map(alive, seen))
 
 
+def test_a_tenant_waits_behind_no_backlog_for_a_kernel_that_is_in_one(start_shared):
+    daemon, connect = start_shared("--workers", "1")
+    daemon.stall(*map(scripts.fill, range(5)))
+    with connect("first") as flood, connect("second") as other, ThreadPoolExecutor(6) as pool:
+        calls = []
+        for client, value in [*((flood, value) for value in range(5)), (other, 4)]:
+            calls.append(pool.submit(client.compile, scripts.fill(value)))
+            until(lambda: daemon.jobs() == len(calls))
+        os.kill(*children(daemon.pid, "worker"), signal.SIGCONT)
+        kernels = [call.result()["fill"] for call in calls]
+    assert [kernel.origin for kernel in kernels[4:]] == ["memory", "compiled"]
+    log = daemon.log.read_text()
+    assert log.index(kernels[5].key) < log.index(kernels[2].key)
+
+
+def test_a_tenant_cannot_take_every_thread_by_joining_one_compile(start_shared):
+    daemon, connect = start_shared("--workers", "1", "--max-queue", "0", "--max-sessions", "1")
+    daemon.stall(scripts.fill(1))
+    own = [("grpc.use_local_subchannel_pool", 1)]
+    with contextlib.ExitStack() as stack:
+        channels = [
+            stack.enter_context(grpc.insecure_channel(daemon.address, own)) for _ in range(3)
+        ]
+        token = [("authorization", "Bearer first-token")]
+        calls = [start_compile(channels[n % 3], 1, metadata=token) for n in range(516)]
+        (refused,) = until(lambda: [call for call in calls if call.done()])
+        assert "515 calls in progress" in refused.details()
+        with connect("second") as other:
+            assert other.digest(scripts.fill(1))
+
+
 def test_a_tenants_rate_is_its_own(start_shared):
-    connect = start_shared("--tenant-rate", "0.001")
+    _, connect = start_shared("--tenant-rate", "0.001")
     with connect("first") as first, connect("second") as second:
         first.compile(scripts.fill(1))
         with pytest.raises(kiln.LimitError, match=r"first .*--tenant-rate") as refusal:
@@ -107,7 +139,7 @@ def test_a_tenants_rate_is_its_own(start_shared):
 
 
 def test_a_tenants_sessions_are_its_own(start_shared):
-    connect = start_shared("--tenant-sessions", "1")
+    _, connect = start_shared("--tenant-sessions", "1")
     with connect("first") as holder, connect("first") as another, connect("second") as second:
         held = holder.tensor(np.ones(1))
         with pytest.raises(kiln.LimitError, match="--tenant-sessions") as refusal:

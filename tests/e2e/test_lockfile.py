@@ -1,17 +1,19 @@
 """`kiln record` and `kiln warm`, and serving from what they made."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import kiln
 import scripts
-from processes import PATIENCE, run_kiln
+from processes import PATIENCE, run_kiln, until
 
 # A launch from Python, one from a process of its own, and one by handle.
 PROGRAM = """
@@ -162,3 +164,28 @@ def test_warm_waits_out_a_full_queue(daemon, cli, start_daemon, cli_for):
     cli("record kiln.lock --used-within 1h")
     narrow = cli_for(start_daemon("--workers", "1", "--max-queue", "1"))
     assert narrow("warm kiln.lock --json")["targets"][0]["kernels"] == 8
+
+
+def test_a_handle_survives_a_parameter_that_a_script_cannot_name(record, start_daemon, cli_for):
+    Path("fill.py").write_text(scripts.function('I: T.Buffer((1,), "int32")', "I[0] = VALUE"))
+    record(*compiling(1))
+    fresh = start_daemon()
+    cli_for(fresh)("warm kiln.lock")
+    with fresh.connect() as client:
+        assert client.open(modules()[0]["handle"])["f"].parameters[0].name == "I"
+
+
+def test_a_module_that_is_only_launched_counts_as_used(daemon, cli):
+    with daemon.connect() as client:
+        fill = client.compile(scripts.fill(1))["fill"]
+        fill(np.zeros(4, "int32"))
+        cli("cache ls")
+        for file in daemon.cache.rglob("*.*"):
+            os.utime(file, (0, 1e9))
+        assert cli("cache ls --used-within 1h --json")["entries"] == []
+
+        def used():
+            fill(np.zeros(4, "int32"))
+            return cli("cache ls --used-within 1h --json")["entries"]
+
+        assert {entry["kind"] for entry in until(used)} == {"module", "function", "kernel"}

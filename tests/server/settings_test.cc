@@ -18,6 +18,7 @@
 namespace kiln::server {
 namespace {
 
+using testing::ContainsRegex;
 using testing::HasSubstr;
 
 std::variant<Config, int> Flags(std::vector<const char*> flags) {
@@ -128,20 +129,24 @@ TEST(TokensTest, AFileGivesEachTenantItsRightsAndMayChange) {
 
   const auto rewrite = [&](std::string_view text) {
     const auto before = std::filesystem::last_write_time(file);
-    directory.Write("tokens.toml", text);
-    std::filesystem::last_write_time(file, before + std::chrono::seconds(1));
+    // A file's clock moves in steps.
+    while (std::filesystem::last_write_time(file) == before) directory.Write("tokens.toml", text);
     tokens->Reload();
   };
   rewrite("[ci]\ntoken = 'new'\nrights = 'compile'");
   EXPECT_FALSE(tokens->Identify("Bearer old").ok());
+  rewrite("[ci]\ntoken = 'new'\nrights = []");
+  EXPECT_FALSE(Require(*tokens->Identify("Bearer new"), kEveryRight, "Status").ok());
+  rewrite("[ci]\ntoken = 'new'\nrights = 'compile'\n[gone]\ntoken = []\nrights = 'admin'");
   for (const char* bad :
-       {"", "[ci", "hunter2 = 1", "[a]\ntoken = 'hunter2'", "[a]\nrights = 'admin'",
-        "[a]\ntoken = 'hunter2'\nrights = 'root'", "[a]\ntoken = 'hunter2 x'\nrights = 'admin'",
+       {"", "[ci", "[a]\ntoken = 99999999999999999999999", "hunter2 = 1", "[a]\ntoken = 'hunter2'",
+        "[a]\nrights = 'admin'", "[a]\ntoken = 'hunter2'\nrights = 'root'",
+        "[a]\ntoken = 'hunter2 x'\nrights = 'admin'",
         "a = {token = 'hunter2', rights = 'admin'}\nb = {token = 'hunter2', rights = 'launch'}"}) {
     rewrite(bad);
     EXPECT_EQ(tokens->Identify("Bearer new")->rights, kCompile) << bad;
     EXPECT_THAT(Tokens::Load({.tokens_file = file}).status().message(),
-                AllOf(HasSubstr("tokens.toml"), Not(HasSubstr("hunter2"))));
+                AllOf(HasSubstr("tokens.toml"), Not(ContainsRegex("hunter2|99999999"))));
   }
 }
 

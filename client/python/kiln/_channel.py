@@ -127,7 +127,8 @@ class _Line:
             arguments |= _WATCHFUL_OPTIONS
         if replica.tcp:
             arguments["grpc.default_authority"] = replica.address
-        if _uses_tls(replica, given := options.credentials):
+        if _uses_tls(replica, options.credentials):
+            given = options.credentials.renewed()
             tls = grpc.ssl_channel_credentials(given.server_ca, given.client_key, given.client_cert)
             channel = grpc.secure_channel(replica.target, tls, list(arguments.items()))
         else:

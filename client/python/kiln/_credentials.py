@@ -21,6 +21,8 @@ class Credentials:
     client_cert: bytes | None = None
     client_key: bytes | None = field(default=None, repr=False)
     insecure: bool = False
+    # Where those three came from.
+    files: tuple[str, str, str] = ("", "", "")
 
     @classmethod
     def load(
@@ -43,9 +45,17 @@ class Credentials:
             _read(cert, "the client certificate"),
             _read(key, "the client key"),
             _truth(_setting(None if insecure is None else str(insecure), "KILN_INSECURE")),
+            (ca, cert, key),
         )
         _check_pem(ca, cert, key)
         return loaded
+
+    def renewed(self) -> Self:
+        """With what its files hold now, unless they are in the middle of being replaced."""
+        try:
+            return self.load(self.token, *self.files, self.insecure)
+        except InvalidArgumentError:
+            return self
 
 
 def _setting(given: File | None, variable: str) -> str:

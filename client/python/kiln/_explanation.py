@@ -26,7 +26,7 @@ class Explanation:
     origin: str | None
     # The cached kernel that is most like it, if any is; cache.proto describes the fields.
     nearest: cache_pb2.KernelFacts | None
-    # How much of their IR they share, as an estimate from 0 to 1.
+    # How much of their IR they share, as an estimate. It is 1 only if their code is the same.
     likeness: float
     mismatches: tuple[Mismatch, ...]
     # The first node that differs: `a` is the source's, and `b` the nearest kernel's.
@@ -58,4 +58,6 @@ class Explanation:
         )
         if found := self.difference:
             lines += (f"the code differs at {found.path}", f"  {found.a}", f"  {found.b}")
+        elif self.likeness < 1:
+            lines.append("the code differs, but the cached kernel's has been evicted")
         return "\n  ".join(lines)

@@ -61,6 +61,9 @@ Outcome CheckCluster(Daemon& daemon) {
   if (const absl::Status health = cluster->store().health(); !health.ok()) {
     return Warning(where, " is down, so this daemon compiles for itself: ", health.message());
   }
+  if (const absl::Status health = cluster->store().write_health(); !health.ok()) {
+    return Warning(where, " takes no writes, so new kernels are not shared: ", health.message());
+  }
   if (daemon.config().cluster.secret.empty()) {
     return Warning("whoever can write to ", where, " can forge kernels; set KILN_CLUSTER_SECRET");
   }

@@ -92,6 +92,10 @@ class Explainer {
       return explanation;
     }
     KILN_ASSIGN_OR_RETURN(const v1::KernelFacts wanted, FactsOf(function));
+    if (!known_) {
+      KILN_ASSIGN_OR_RETURN(const Scoped turn, compiler_.AwaitTurn(caller_));
+      known_ = RecentKernels(cache_, kMostSearched);
+    }
     const std::optional<v1::StoredKernel> nearest = FindNearest(wanted);
     if (!nearest) return explanation;
 
@@ -120,7 +124,6 @@ class Explainer {
   }
 
   std::optional<v1::StoredKernel> FindNearest(const v1::KernelFacts& wanted) {
-    if (!known_) known_ = RecentKernels(cache_, kMostSearched);
     for (const v1::KernelFacts* lead : Leads(wanted, *known_)) {
       const Blob content = cache_.Peek({EntryKind::kKernel, lead->key()}).blob;
       if (v1::StoredKernel kernel; content && kernel.ParseFromString(*content)) return kernel;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "server/common/hash.h"
@@ -18,6 +19,14 @@ EntryId IdOf(const v1::Entry& entry) { return {*ParseKind(entry.kind()), entry.i
 
 std::string Checksum(const v1::PackedEntry& entry) {
   return Hash({entry.id(), entry.kind(), entry.content()});
+}
+
+absl::Status CheckUnambiguous(const std::string& id, const std::vector<v1::Entry>& entries) {
+  const auto matches = std::ranges::count_if(
+      entries, [&](const v1::Entry& entry) { return absl::StartsWithIgnoreCase(entry.id(), id); });
+  if (matches <= 1) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(matches, " ids start with ", id, "; give more digits"));
 }
 
 // Empty if the content is missing or is something else.
@@ -93,10 +102,7 @@ absl::StatusOr<v1::DescribeResponse> Inventory::Describe(const v1::DescribeReque
   selection.set_cluster(cache_.cluster() != nullptr && cache_.cluster()->store().health().ok());
   selection.add_ids(request.id());
   KILN_ASSIGN_OR_RETURN(const std::vector<v1::Entry> entries, Select(selection));
-  if (entries.size() != 1) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(entries.size(), " ids start with ", request.id(), "; give more digits"));
-  }
+  KILN_RETURN_IF_ERROR(CheckUnambiguous(request.id(), entries));
   v1::DescribeResponse response;
   *response.mutable_entry() = entries[0];
 
@@ -124,6 +130,9 @@ absl::StatusOr<v1::DescribeResponse> Inventory::Describe(const v1::DescribeReque
 
 absl::StatusOr<v1::EvictResponse> Inventory::Evict(const v1::EvictRequest& request) {
   KILN_ASSIGN_OR_RETURN(const std::vector<v1::Entry> entries, Select(request.selection()));
+  for (const std::string& id : request.selection().ids()) {
+    KILN_RETURN_IF_ERROR(CheckUnambiguous(id, entries));
+  }
   ClusterTier* const cluster = request.selection().cluster() ? cache_.cluster() : nullptr;
   absl::flat_hash_set<std::string> names;
   std::vector<EntryId> doomed;
@@ -174,6 +183,7 @@ absl::StatusOr<v1::VerifyResponse> Inventory::Verify(const v1::VerifyRequest& re
 absl::Status Inventory::Export(const v1::ExportRequest& request,
                                absl::FunctionRef<bool(const v1::ExportResponse&)> send) {
   KILN_ASSIGN_OR_RETURN(const std::vector<v1::Entry> entries, Select(request.selection()));
+  const bool by_id = !request.selection().ids().empty();
   std::vector<EntryId> pending;
   std::ranges::transform(entries, std::back_inserter(pending), IdOf);
   absl::flat_hash_set<std::string> seen;
@@ -183,7 +193,14 @@ absl::Status Inventory::Export(const v1::ExportRequest& request,
     if (!seen.insert(id.Name()).second) continue;
     const Blob content = cache_.Peek(id).blob;
     if (content == nullptr) continue;
-    std::ranges::move(PartsOf(id.kind, content), std::back_inserter(pending));
+    for (EntryId& part : PartsOf(id.kind, content)) {
+      if (by_id && id.kind == EntryKind::kModule && cache_.Peek(part).blob == nullptr) {
+        return absl::NotFoundError(absl::StrCat(
+            "the cache lacks a ", KindName(part.kind), " of the module ", id.hash,
+            "; compile it again, with a --cache-size and --cache-entries that hold all of it"));
+      }
+      pending.push_back(std::move(part));
+    }
 
     v1::ExportResponse response;
     v1::PackedEntry& packed = *response.mutable_entry();
@@ -199,6 +216,7 @@ absl::Status Inventory::Export(const v1::ExportRequest& request,
 absl::StatusOr<v1::ImportResponse> Inventory::Import(
     absl::FunctionRef<bool(v1::ImportRequest&)> receive) {
   v1::ImportResponse response;
+  absl::flat_hash_set<std::string> lost;
   for (v1::ImportRequest request; receive(request);) {
     v1::PackedEntry& packed = *request.mutable_entry();
     const std::optional<EntryId> id = EntryId::Parse(absl::StrCat(packed.id(), ".", packed.kind()));
@@ -207,12 +225,19 @@ absl::StatusOr<v1::ImportResponse> Inventory::Import(
           absl::StrCat("entry ", response.entries() + 1, " of the bundle is damaged"));
     }
     const Blob content = cache_.PutLocally(*id, std::move(*packed.mutable_content()));
+    lost.insert(id->Name());
     response.set_entries(response.entries() + 1);
     if (id->kind != EntryKind::kKernel) continue;
     response.set_kernels(response.kernels() + 1);
     if (Parsed<v1::StoredKernel>(content).facts().toolchain() != daemon_.compiler().toolchain()) {
       response.set_stale_kernels(response.stale_kernels() + 1);
     }
+  }
+  for (const Cache::Listed& entry : cache_.ListLocally()) lost.erase(entry.id.Name());
+  if (!lost.empty()) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the cache could not keep ", lost.size(), " of the ", response.entries(),
+                     " entries; check --cache-dir, --cache-size and --cache-entries"));
   }
   spdlog::info("imported {} entries", response.entries());
   return response;

@@ -88,11 +88,12 @@ void Log(const Method& method, const absl::Status& status, absl::Duration took) 
 
 }  // namespace
 
-Gate::Gate(const AccessSettings& settings, std::unique_ptr<Tokens> tokens, Metrics& metrics)
-    : settings_(settings),
+Gate::Gate(const Config& config, std::unique_ptr<Tokens> tokens, Metrics& metrics)
+    : settings_(config.access),
+      tenant_calls_(config.tenant_calls()),
       tokens_(std::move(tokens)),
       metrics_(metrics),
-      rate_(settings.tenant_rate),
+      rate_(config.access.tenant_rate),
       id_prefix_(RandomName().substr(0, 8)) {}
 
 grpc::Status Gate::Pass(grpc::ServerContext& context, const Method& method,
@@ -114,8 +115,8 @@ grpc::Status Gate::Pass(grpc::ServerContext& context, const Method& method,
   caller.tenant = tenant.name;
   const Scoped logging = LogAs(caller);
   if (status.ok()) {
-    const Scoped busy = method.free ? Scoped() : MarkBusy();
-    status = call(caller, tenant);
+    const absl::StatusOr<Scoped> busy = method.free ? Scoped() : MarkBusy(tenant.name);
+    status = busy.ok() ? call(caller, tenant) : busy.status();
   }
   metrics_.CountRequest(method.name, status.code());
   Log(method, status, stopwatch.Elapsed());
@@ -160,19 +161,24 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Gate::Credentials() con
   return credentials;
 }
 
-Scoped Gate::MarkBusy() {
+absl::StatusOr<Scoped> Gate::MarkBusy(const std::string& tenant) {
   const absl::MutexLock lock(mutex_);
-  ++calls_;
-  return Scoped([this] {
+  int& calls = calls_[tenant];
+  if (calls >= tenant_calls_) {
+    return TryAgainIn(absl::Seconds(1),
+                      absl::StrCat(tenant, " has ", calls, " calls in progress (--max-queue)"));
+  }
+  ++calls;
+  return Scoped([this, tenant] {
     const absl::MutexLock ending(mutex_);
-    --calls_;
+    if (--calls_[tenant] == 0) calls_.erase(tenant);
     since_last_call_ = Stopwatch();
   });
 }
 
 absl::Duration Gate::IdleTime() const {
   const absl::MutexLock lock(mutex_);
-  return calls_ > 0 ? absl::ZeroDuration() : since_last_call_.Elapsed();
+  return calls_.empty() ? since_last_call_.Elapsed() : absl::ZeroDuration();
 }
 
 void Gate::Tick() {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
@@ -36,7 +37,7 @@ struct Method {
 class Gate {
  public:
   // `tokens` may be null.
-  Gate(const AccessSettings& settings, std::unique_ptr<Tokens> tokens, Metrics& metrics);
+  Gate(const Config& config, std::unique_ptr<Tokens> tokens, Metrics& metrics);
 
   grpc::Status Pass(grpc::ServerContext& context, const Method& method,
                     absl::FunctionRef<absl::Status(const Caller&, const Tenant&)> call);
@@ -52,9 +53,10 @@ class Gate {
  private:
   // Fills in `tenant` if the caller is known, even if it is then refused.
   absl::Status Admit(const grpc::ServerContext& context, const Method& method, Tenant& tenant);
-  Scoped MarkBusy();
+  absl::StatusOr<Scoped> MarkBusy(const std::string& tenant);
 
   const AccessSettings settings_;
+  const int tenant_calls_;
   const std::unique_ptr<Tokens> tokens_;
   Metrics& metrics_;
   RateLimit rate_;
@@ -63,7 +65,8 @@ class Gate {
   std::atomic<uint64_t> ids_ = 0;
 
   mutable absl::Mutex mutex_;
-  int calls_ ABSL_GUARDED_BY(mutex_) = 0;
+  // In progress, by tenant.
+  absl::flat_hash_map<std::string, int> calls_ ABSL_GUARDED_BY(mutex_);
   Stopwatch since_last_call_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -29,7 +29,7 @@ constexpr absl::Duration kShutdownGrace = absl::Milliseconds(200);
 constexpr uint64_t kMessageSlack = uint64_t{256} << 20;
 // Further calls on one connection wait in the client.
 constexpr int kMostCallsPerConnection = 256;
-// Each call in progress has a thread. This many are left for hits when all else is full.
+// Each call in progress has a thread. This many are left when one tenant takes all that it may.
 constexpr int kSpareThreads = 2048;
 constexpr int kPingMilliseconds = 30'000;
 constexpr int kLeastClientPingMilliseconds = 2'000;
@@ -42,8 +42,7 @@ void Limit(const Config& config, grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsPerConnection);
   grpc::ResourceQuota quota("kilnd");
   quota.Resize(std::max(2 * message, UsableMemory() / 4));
-  quota.SetMaxThreads(config.session.max_sessions +
-                      2 * (config.compile.workers + config.compile.max_queue) + kSpareThreads);
+  quota.SetMaxThreads(config.tenant_calls() + kSpareThreads);
   builder.SetResourceQuota(quota);
   // With fewer, a thread is started and ended for most calls.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
@@ -64,7 +63,7 @@ class Frontend final : public GrpcServer {
            std::function<void()> stop)
       : daemon_(daemon),
         address_(std::move(address)),
-        gate_(daemon.config().access, std::move(tokens), daemon.metrics()),
+        gate_(daemon.config(), std::move(tokens), daemon.metrics()),
         stop_(std::move(stop)) {}
 
   ~Frontend() override {

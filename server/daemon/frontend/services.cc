@@ -10,12 +10,10 @@
 #include "server/daemon/frontend/gated_service.h"
 
 // The call NAME, whose Method has the remaining fields. `answer` may use `request` and `caller`.
-#define KILN_UNARY(NAME, answer, ...)                                                        \
-  service->AddUnary<v1::NAME##Request, v1::NAME##Response>(                                  \
-      {.name = #NAME, __VA_ARGS__},                                                          \
-      [&]([[maybe_unused]] const v1::NAME##Request& request, [[maybe_unused]] const Caller& caller) { \
-        return answer;                                                                       \
-      })
+#define KILN_UNARY(NAME, answer, ...)                                                      \
+  service->AddUnary<v1::NAME##Request, v1::NAME##Response>(                                \
+      {.name = #NAME, __VA_ARGS__}, [&]([[maybe_unused]] const v1::NAME##Request& request, \
+                                        [[maybe_unused]] const Caller& caller) { return answer; })
 
 namespace kiln::server {
 namespace {
@@ -48,7 +46,7 @@ std::unique_ptr<grpc::Service> MakeKilnService(Daemon& daemon, Gate& gate, const
   KILN_UNARY(Digest, modules.Digest(request, caller), .rights = kCompile);
   KILN_UNARY(Open, modules.Open(request.handle(), caller), .rights = kCompile | kLaunch);
   KILN_UNARY(Show, modules.Show(request, caller), .rights = kCompile);
-  KILN_UNARY(Format, modules.Format(request, caller), .rights = kCompile | kLaunch);
+  KILN_UNARY(Format, modules.Format(request, caller), .rights = kEveryRight);
   KILN_UNARY(Compare, modules.Compare(request, caller), .rights = kCompile);
   KILN_UNARY(ListOperators, modules.ListOperators(caller), .rights = kCompile);
   KILN_UNARY(Run, daemon.sessions().Run(request, caller), .rights = kLaunch);

@@ -1,7 +1,10 @@
 #include "server/daemon/frontend/tokens.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -24,8 +27,8 @@ constexpr NamedRight kRightNames[] = {
 // What the settings say of one tenant.
 struct Grant {
   std::string where;
-  std::vector<std::string> tokens;
-  Rights rights = 0;
+  std::optional<std::vector<std::string>> tokens;
+  std::optional<Rights> rights;
 };
 
 absl::Status Mistake(std::string_view where, const auto&... words) {
@@ -63,9 +66,11 @@ absl::StatusOr<std::map<std::string, Grant>> ReadGrants(const std::filesystem::p
   return grants;
 }
 
-std::filesystem::file_time_type VersionOf(const std::filesystem::path& file) {
-  std::error_code reported_by_reading;
-  return std::filesystem::last_write_time(file, reported_by_reading);
+// Unlike the time of writing, this also moves when the file is replaced or made readable.
+absl::Time VersionOf(const std::filesystem::path& file) {
+  struct stat status{};
+  stat(file.c_str(), &status);
+  return absl::TimeFromTimespec(status.st_ctim);
 }
 
 }  // namespace
@@ -89,7 +94,7 @@ absl::StatusOr<std::unique_ptr<Tokens>> Tokens::Load(const AccessSettings& setti
 absl::Status Tokens::Read() {
   std::vector<std::pair<std::string, Grant>> grants;
   if (!settings_.token.empty()) {
-    grants.emplace_back("default", Grant{"--token", {settings_.token}, kEveryRight});
+    grants.emplace_back("default", Grant{"--token", std::vector{settings_.token}, kEveryRight});
   }
   if (!settings_.tokens_file.empty()) {
     read_version_ = VersionOf(settings_.tokens_file);
@@ -101,14 +106,14 @@ absl::Status Tokens::Read() {
 
   Tenants tenants;
   for (const auto& [name, grant] : grants) {
-    if (grant.tokens.empty() || grant.rights == 0) {
+    if (!grant.tokens || !grant.rights) {
       return Mistake(grant.where, name, " needs both a token and rights");
     }
-    for (const std::string& token : grant.tokens) {
+    for (const std::string& token : *grant.tokens) {
       if (token.empty() || !std::ranges::all_of(token, absl::ascii_isgraph)) {
         return Mistake(grant.where, "a token is printable ASCII, with no spaces");
       }
-      const auto [known, is_new] = tenants.try_emplace(Hash({token}), Tenant{name, grant.rights});
+      const auto [known, is_new] = tenants.try_emplace(Hash({token}), Tenant{name, *grant.rights});
       if (!is_new) return Mistake(grant.where, name, " has the token of ", known->second.name);
     }
   }

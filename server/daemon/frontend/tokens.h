@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -10,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "server/daemon/config.h"
 
 namespace kiln::server {
@@ -47,7 +47,7 @@ class Tokens {
   absl::Status Read();
 
   const AccessSettings settings_;
-  std::filesystem::file_time_type read_version_;
+  absl::Time read_version_;
   mutable absl::Mutex mutex_;
   Tenants tenants_ ABSL_GUARDED_BY(mutex_);
 };
