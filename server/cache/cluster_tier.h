@@ -53,7 +53,7 @@ class ClusterTier {
   std::vector<Label> RecentLabels();
 
   Leases& leases() { return leases_; }
-  const Store& store() const { return store_; }
+  Store& store() { return store_; }
   uint64_t errors() const { return damaged_ + store_.errors(); }
 
  private:

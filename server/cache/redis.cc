@@ -59,7 +59,7 @@ std::vector<RedisCommand> Greeting(const RedisAddress& address) {
 }  // namespace
 
 absl::StatusOr<RedisAddress> RedisAddress::Parse(std::string_view url) {
-  const absl::Status malformed = absl::InvalidArgumentError(
+  absl::Status malformed = absl::InvalidArgumentError(
       "--cluster-cache must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or rediss://...");
   url = absl::StripAsciiWhitespace(url);
   RedisAddress address{.tls = absl::ConsumePrefix(&url, "rediss://")};

@@ -13,8 +13,10 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
+// NOLINTBEGIN(readability-identifier-naming): hiredis's and OpenSSL's.
 struct redisContext;
 struct ssl_ctx_st;
+// NOLINTEND(readability-identifier-naming)
 
 namespace kiln::server {
 

@@ -55,7 +55,7 @@ constexpr redisContextFuncs kTlsFunctions = {
 }  // namespace
 
 absl::StatusOr<TlsTrust> LoadTrust(const std::filesystem::path& ca_file) {
-  const TlsTrust trust(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
+  TlsTrust trust(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   if (trust == nullptr) return absl::InternalError(absl::StrCat("TLS: ", TakeReason()));
   SSL_CTX_set_min_proto_version(trust.get(), TLS1_2_VERSION);
   SSL_CTX_set_verify(trust.get(), SSL_VERIFY_PEER, nullptr);

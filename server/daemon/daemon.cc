@@ -25,7 +25,7 @@ v1::TierStatus DescribeTier(const TierStats& stats, const Budget& budget) {
   return tier;
 }
 
-std::string StateOf(const ClusterTier* cluster) {
+std::string StateOf(ClusterTier* cluster) {
   if (cluster == nullptr) return "none";
   const absl::Status health = cluster->store().write_health();
   if (health.ok()) return "up";

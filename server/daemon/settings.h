@@ -96,8 +96,8 @@ class Settings {
     if (!settings.ok()) throw CLI::ValidationError(std::string(settings.status().message()));
     for (const auto& [where, table, key, values] : *settings) {
       // So `[tls]` and `cert`, or `tls_cert`, is `tls-cert` too.
-      const std::string name =
-          absl::StrReplaceAll(table.empty() ? key : table + "-" + key, {{"_", "-"}, {".", "-"}});
+      const std::string name = absl::StrReplaceAll(
+          table.empty() ? key : absl::StrCat(table, "-", key), {{"_", "-"}, {".", "-"}});
       CLI::Option* option = app_.get_option_no_throw("--" + name);
       if (option == nullptr || option->get_envname().empty() || name == "config") {
         throw CLI::ValidationError(where, absl::StrCat("there is no setting '", name,

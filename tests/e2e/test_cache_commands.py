@@ -155,7 +155,7 @@ def test_a_bundle_is_whole_or_an_error(cli, compiled, start_daemon, cli_for):
     assert refused.returncode == 1 and "could not keep 2 of the 3" in refused.stderr
 
     cli("cache evict --kind kernel")
-    failure = cli(f"cache export partial.bundle {compiled['handle']} --json", code=1)
+    failure = cli(f"cache export partial.bundle {compiled['handle']} --json", code=2)
     assert "lacks a kernel" in failure["error"]["message"] and not Path("partial.bundle").exists()
 
 

@@ -38,7 +38,7 @@ def thin(install, tmp_path_factory):
 
 def test_readme_runs_though_the_venv_is_not_activated(full, user):
     user.run(full / "bin/python", "readme.py")
-    assert "memory" in user.run(full / "bin/kiln", "compile", "examples/matmul.py")
+    assert "matmul" in user.run(full / "bin/kiln", "cache", "ls")
 
 
 def test_builder_runs(full, user):

@@ -14,7 +14,7 @@ def _shared_library(ctx):
         name = ctx.label.name,
         actions = ctx.actions,
         cc_toolchain = toolchain,
-        compilation_outputs = cc_common.create_compilation_outputs(objects = depset(objects)),
+        compilation_outputs = cc_common.create_compilation_outputs(pic_objects = depset(objects)),
         feature_configuration = cc_common.configure_features(ctx = ctx, cc_toolchain = toolchain),
         output_type = "dynamic_library",
         user_link_flags = flags + ["-Wl,--no-undefined,-soname,lib%s.so" % ctx.label.name],

@@ -55,8 +55,9 @@ Outcome CheckDisk(Daemon& daemon) {
 }
 
 Outcome CheckCluster(Daemon& daemon) {
-  const ClusterTier* cluster = daemon.cache().cluster();
+  ClusterTier* cluster = daemon.cache().cluster();
   if (cluster == nullptr) return Fine("none: the cache is this daemon's own");
+  cluster->store().Run(RedisCommand{"PING"});  // So that its health is as of now.
   const std::string where = cluster->store().address().ToString();
   if (const absl::Status health = cluster->store().health(); !health.ok()) {
     return Warning(where, " is down, so this daemon compiles for itself: ", health.message());

@@ -17,8 +17,8 @@ using Wire = google::protobuf::internal::WireFormatLite;
 // A few hundred megabytes of messages.
 constexpr int64_t kMostFields = 4'000'000;
 
-// False if the bytes are malformed or `room` runs out. No request's type holds itself, so the schema
-// bounds the recursion.
+// False if the bytes are malformed or `room` runs out. No request's type holds itself, so the
+// schema bounds the recursion.
 bool CountFields(CodedInputStream& input, const Descriptor& type, int64_t& room) {
   for (uint32_t tag = input.ReadTag(); tag != 0; tag = input.ReadTag()) {
     if (--room < 0 || Wire::GetTagWireType(tag) == Wire::WIRETYPE_START_GROUP) return false;

@@ -7,7 +7,8 @@
 namespace kiln::server {
 
 // Two bytes of a message can become a hundred in memory, so a limit on its size does not bound what
-// parsing it takes. This reads over the bytes of a `type`, and refuses them if it would be too much.
+// parsing it takes. This reads over the bytes of a `type`, and refuses them if it would be too
+// much.
 absl::Status CheckExpansion(google::protobuf::io::ZeroCopyInputStream& bytes,
                             const google::protobuf::Descriptor& type);
 

@@ -51,14 +51,13 @@ class GatedService final : public grpc::Service {
         if constexpr (requires { request.has_source(); }) {
           if (request.has_source()) KILN_RETURN_IF_ERROR(Require(tenant, kCompile, "a source"));
         }
-        absl::StatusOr<Response> result = answer(request, caller);
-        if (result.ok()) *response = *std::move(result);
-        return result.status();
+        KILN_ASSIGN_OR_RETURN(*response, absl::StatusOr<Response>(answer(request, caller)));
+        return absl::OkStatus();
       });
     };
     Add(method, Kind::NORMAL_RPC,
         new grpc::internal::RpcMethodHandler<GatedService, grpc::ByteBuffer, Response>(handle,
-                                                                                      this));
+                                                                                       this));
   }
 
   // For a call that streams in either direction, since all look alike on the wire.
@@ -75,7 +74,7 @@ class GatedService final : public grpc::Service {
     };
     Add(method, Kind::BIDI_STREAMING,
         new grpc::internal::BidiStreamingHandler<GatedService, grpc::ByteBuffer, Response>(handle,
-                                                                                          this));
+                                                                                           this));
   }
 
  private:
