@@ -4,3 +4,9 @@ cc_library(
     visibility = ["//visibility:public"],
     deps = ["@deps//:absl"],
 )
+
+cc_library(
+    name = "version",
+    hdrs = ["version.h"],
+    visibility = ["//visibility:public"],
+)

@@ -68,6 +68,7 @@ cc_binary(
         ":json",
         ":tensor_files",
         "//base:status_macros",
+        "//base:version",
         "//client/cpp:client",
         "//proto:cache",
         "//proto:service",

@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/version.h"
 #include "client/cli/commands.h"
 #include "client/cli/progress_bar.h"
 #include "client/cpp/errors.h"
@@ -30,8 +31,6 @@ constexpr char kFooter[] =
     "Exit codes: 2 a bad command line or file, 3 mistakes in the source, 4 a failed launch, "
     "5 no daemon, 6 a refused token or a missing right, 7 a miss on a cache-only daemon, "
     "1 any other failure. For diff, 1 is a difference and 2 any failure.";
-
-constexpr char kVersion[] = "kiln 0.1.0";
 
 constexpr char kSourceForms[] = "TVMScript, TVM's JSON or Kiln's protobuf, gzipped or not";
 
@@ -102,7 +101,7 @@ class CommandLine {
   CommandLine() {
     app_.footer(kFooter);
     app_.require_subcommand(0, 1);
-    app_.set_version_flag("--version", kVersion);
+    app_.set_version_flag("--version", absl::StrCat("kiln ", kVersion));
     AddConnectionOptions();
     app_.add_flag("--json", invocation_.json, "Print the outcome as one line of JSON");
 

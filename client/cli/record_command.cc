@@ -17,6 +17,7 @@
 #include "client/cli/failures.h"
 #include "client/cli/files.h"
 #include "client/cli/lockfile.h"
+#include "client/cli/module_argument.h"
 #include "client/cli/subprocess.h"
 #include "client/cli/words.h"
 #include "client/cpp/client.h"
@@ -81,7 +82,7 @@ absl::StatusOr<Usage> UsedByCommand(const Invocation& invocation) {
 }
 
 absl::StatusOr<Usage> UsedLately(const Invocation& invocation) {
-  KILN_ASSIGN_OR_RETURN(const Client client, Client::Connect(invocation.connection));
+  KILN_ASSIGN_OR_RETURN(const Client client, ConnectToOne(invocation.connection));
   v1::Selection selection;
   selection.set_kind("module");
   selection.set_used_within_seconds(invocation.choice.used_within_seconds);

@@ -125,10 +125,12 @@ void Cache::Sync() {
     if (!disk_.Touch(name)) disk_.Put(name, *blob);
     used.emplace_back(name, std::move(blob));
   }
-  if (cluster_ != nullptr) Share(std::move(used));
+  if (cluster_ == nullptr) return;
+  Share(TakeOverdue());
+  Share(used);
 }
 
-void Cache::Share(std::vector<ClusterTier::Named> entries) {
+std::vector<ClusterTier::Named> Cache::TakeOverdue() {
   std::vector<std::string> overdue;
   if (cluster_->store().write_health().ok()) {
     const absl::MutexLock lock(mutex_);
@@ -136,12 +138,17 @@ void Cache::Share(std::vector<ClusterTier::Named> entries) {
       overdue.push_back(std::move(unshared_.extract(it++).value()));
     }
   }
+  std::vector<ClusterTier::Named> entries;
   for (const std::string& name : overdue) {
     Blob blob = memory_.Peek(name);
     if (blob == nullptr) blob = disk_.Read(name).blob;
     if (blob != nullptr) entries.emplace_back(name, std::move(blob));
   }
-  for (std::span<const ClusterTier::Named> rest = entries; !rest.empty();) {
+  return entries;
+}
+
+void Cache::Share(std::span<const ClusterTier::Named> entries) {
+  for (auto rest = entries; cluster_ != nullptr && !rest.empty();) {
     const auto batch = rest.first(std::min(rest.size(), kBatch));
     rest = rest.subspan(batch.size());
     if (cluster_->Refresh(batch)) continue;

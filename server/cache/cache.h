@@ -61,6 +61,8 @@ class Cache {
   Blob Put(const EntryId& id, std::string content);
   // It reaches the cluster only once it is used.
   Blob PutLocally(const EntryId& id, std::string content);
+  // Gives the cluster any of these that it lacks, now.
+  void Share(std::span<const ClusterTier::Named> entries);
   void RemoveLocally(const EntryId& id);
 
   // Tells the farther tiers which entries were used, so that they evict those last, and gives them
@@ -80,7 +82,8 @@ class Cache {
   };
 
   Lookup Find(const EntryId& id, bool counts_misses);
-  void Share(std::vector<ClusterTier::Named> entries);
+  // Takes some of `unshared_`, if the store can have them.
+  std::vector<ClusterTier::Named> TakeOverdue();
   void ShareLater(const std::string& name);
 
   MemoryTier memory_;

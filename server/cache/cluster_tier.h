@@ -54,6 +54,7 @@ class ClusterTier {
 
   Leases& leases() { return leases_; }
   Store& store() { return store_; }
+  uint64_t damaged() const { return damaged_; }
   uint64_t errors() const { return damaged_ + store_.errors(); }
 
  private:

@@ -36,6 +36,19 @@ std::vector<fs::path> ControlGroups(const fs::path& root, std::string_view contr
   return groups;
 }
 
+struct Residency {
+  uint64_t all = 0;
+  uint64_t of_files = 0;
+};
+
+Residency ReadResidency(pid_t pid) {
+  uint64_t mapped = 0;
+  Residency pages;
+  std::ifstream(absl::StrCat("/proc/", pid, "/statm")) >> mapped >> pages.all >> pages.of_files;
+  const uint64_t page = sysconf(_SC_PAGESIZE);
+  return {pages.all * page, pages.of_files * page};
+}
+
 }  // namespace
 
 int UsableCpus(const fs::path& root) {
@@ -64,11 +77,11 @@ uint64_t UsableMemory(const fs::path& root) {
   return bytes;
 }
 
-uint64_t ResidentBytes(pid_t pid) {
-  uint64_t mapped_pages = 0;
-  uint64_t resident_pages = 0;
-  std::ifstream(absl::StrCat("/proc/", pid, "/statm")) >> mapped_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
+uint64_t ResidentBytes(pid_t pid) { return ReadResidency(pid).all; }
+
+uint64_t PrivateBytes(pid_t pid) {
+  const auto [all, of_files] = ReadResidency(pid);
+  return all - std::min(all, of_files);
 }
 
 std::string BytesText(uint64_t bytes) {

@@ -16,6 +16,8 @@ uint64_t UsableMemory(const std::filesystem::path& root = "/");
 
 // 0 if the process has gone.
 uint64_t ResidentBytes(pid_t pid);
+// Without the pages of files, which processes share.
+uint64_t PrivateBytes(pid_t pid);
 
 // "512 bytes", "1.5 GiB".
 std::string BytesText(uint64_t bytes);

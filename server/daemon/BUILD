@@ -4,6 +4,7 @@ cc_library(
         "address.cc",
         "caching_compiler.cc",
         "caller.cc",
+        "census.cc",
         "child.cc",
         "config.cc",
         "daemon.cc",
@@ -29,6 +30,7 @@ cc_library(
         "address.h",
         "caching_compiler.h",
         "caller.h",
+        "census.h",
         "child.h",
         "claims.h",
         "config.h",
@@ -56,6 +58,7 @@ cc_library(
         "//tests/server:__pkg__",
     ],
     deps = [
+        "//base:version",
         "//core/ir:type",
         "//core/runtime:layout",
         "//core/runtime:signature",

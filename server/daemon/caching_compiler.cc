@@ -146,7 +146,9 @@ absl::StatusOr<CachedKernel> CachingCompiler::Compile(const v1::CanonicalFunctio
   }
   auto [kernel, joined] = Share(compiling_, miss.id.hash, caller,
                                 [&](const Caller& all) { return CompileOnce(miss, all); });
-  if (joined && kernel.ok() && kernel->origin == v1::ORIGIN_COMPILED) {
+  // It was not in memory a moment ago, so another tenant's call has put it there.
+  if (kernel.ok() &&
+      (kernel->origin == v1::ORIGIN_MEMORY || (joined && kernel->origin == v1::ORIGIN_COMPILED))) {
     kernel->origin = v1::ORIGIN_JOINED;
   }
   return kernel;

@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/common/resources.h"
 
 namespace kiln::server {
 namespace {
@@ -66,13 +65,8 @@ absl::StatusOr<std::unique_ptr<Child>> Spawner::SpawnHere(const Program& program
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) return failure(error);
-
-  const absl::MutexLock lock(mutex_);
-  Scoped listing([this, listed = children_.emplace(children_.end(), &program, pid)] {
-    const absl::MutexLock ending(mutex_);
-    children_.erase(listed);
-  });
-  return std::make_unique<Child>(pid, Channel(std::move(ours)), std::move(listing));
+  census_.Add(pid, program);
+  return std::make_unique<Child>(pid, Channel(std::move(ours)), census_);
 }
 
 bool Child::IsAlive() const {
@@ -83,11 +77,13 @@ bool Child::IsAlive() const {
 
 std::string Child::Kill() {
   if (pid_ == 0) return "";
+  const bool for_memory = census_.Remove(pid_);
   // A process that is already dying keeps its own cause of death.
   kill(pid_, SIGKILL);
   int status = 0;
   TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
   pid_ = 0;
+  if (for_memory) return "SIGKILL, since the daemon was out of memory (--total-memory)";
   if (WIFEXITED(status)) return absl::StrCat("exit code ", WEXITSTATUS(status));
   return absl::StrCat(SignalName(WTERMSIG(status)), " (", strsignal(WTERMSIG(status)), ")");
 }
@@ -108,15 +104,6 @@ absl::StatusOr<std::unique_ptr<Child>> Spawner::Spawn(const Program& program) {
     tasks_.push_back(std::move(task));
   }
   return child.get();
-}
-
-uint64_t Spawner::ResidentBytesOf(const Program& program) {
-  uint64_t bytes = 0;
-  const absl::MutexLock lock(mutex_);
-  for (const auto& [running, pid] : children_) {
-    if (running == &program) bytes += ResidentBytes(pid);
-  }
-  return bytes;
 }
 
 void Spawner::Serve() {

@@ -4,7 +4,6 @@
 
 #include <deque>
 #include <future>
-#include <list>
 #include <memory>
 #include <string>
 #include <thread>
@@ -13,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/common/channel.h"
-#include "server/common/scoped.h"
+#include "server/daemon/census.h"
 #include "server/daemon/program.h"
 
 namespace kiln::server {
@@ -21,14 +20,17 @@ namespace kiln::server {
 // A process that ends with this object. Its channel calls the watchdog every 20 ms that it waits.
 class Child {
  public:
-  Child(pid_t pid, Channel channel, Scoped listing)
-      : pid_(pid), channel_(std::move(channel)), listing_(std::move(listing)) {}
+  // `census` must have it.
+  Child(pid_t pid, Channel channel, Census& census)
+      : pid_(pid), channel_(std::move(channel)), census_(census) {}
   Child(const Child&) = delete;
   ~Child() { Kill(); }
 
   pid_t pid() const { return pid_; }
   Channel& channel() { return channel_; }
   bool IsAlive() const;
+  // Its memory counts as that tenant's.
+  void WorkFor(const std::string& tenant) { census_.Assign(pid_, tenant); }
 
   // Ends the process if it runs, and says what ended it: "SIGSEGV (Segmentation fault)".
   std::string Kill();
@@ -36,20 +38,18 @@ class Child {
  private:
   pid_t pid_;
   Channel channel_;
-  Scoped listing_;
+  Census& census_;
 };
 
 // Starts children, all from one thread, since Linux ties a child's life to the thread that started
 // it. Thread-safe, and must outlive them.
 class Spawner {
  public:
+  explicit Spawner(Census& census) : census_(census) {}
   ~Spawner();
 
   // Fails as UNAVAILABLE.
   absl::StatusOr<std::unique_ptr<Child>> Spawn(const Program& program);
-
-  // Of all the children that run `program`.
-  uint64_t ResidentBytesOf(const Program& program);
 
  private:
   using Task = std::packaged_task<absl::StatusOr<std::unique_ptr<Child>>()>;
@@ -57,10 +57,10 @@ class Spawner {
   void Serve();
   absl::StatusOr<std::unique_ptr<Child>> SpawnHere(const Program& program);
 
+  Census& census_;
   absl::Mutex mutex_;
   // An empty task stops the thread.
   std::deque<Task> tasks_ ABSL_GUARDED_BY(mutex_);
-  std::list<std::pair<const Program*, pid_t>> children_ ABSL_GUARDED_BY(mutex_);
   std::thread thread_{&Spawner::Serve, this};
 };
 

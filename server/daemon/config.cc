@@ -2,7 +2,9 @@
 
 #include <cstdio>
 
+#include "absl/strings/match.h"
 #include "base/status_macros.h"
+#include "base/version.h"
 #include "server/daemon/settings.h"
 
 namespace kiln::server {
@@ -83,6 +85,8 @@ void DeclareLimits(Settings& settings, Config& config) {
   settings.AddCount("--max-sessions", session.max_sessions, "How many sessions may be open");
   settings.AddSeconds("--launch-timeout", session.launch_timeout, "The longest launch");
   settings.AddSize("--session-memory", session.memory, "The most memory for a session");
+  settings.AddSize("--total-memory", config.total_memory,
+                   "The most for the daemon and its children");
 
   settings.AddCount("--tenant-sessions", session.tenant_sessions, "The most for one tenant")
       ->default_str("");
@@ -115,7 +119,16 @@ absl::Status ResolveAddresses(const Pending& pending, Config& config) {
     access = {.tenant_rate = access.tenant_rate};
     if (config.mode != Config::Mode::kServe) return absl::OkStatus();
   } else {
+    if (absl::StrContains(pending.listen, ',') && !pending.listen.starts_with("unix:")) {
+      return Refuse("--listen, or its variable KILN_ADDRESS, takes one address, not '",
+                    pending.listen, "'");
+    }
     KILN_ASSIGN_OR_RETURN(config.listen, Address::Parse(pending.listen));
+  }
+  // In an operator's shell it is a client's, and must not gain every right or outlive its removal.
+  if (!access.tokens_file.empty() &&
+      access.token == absl::StripAsciiWhitespace(Variable("KILN_TOKEN"))) {
+    access.token.clear();
   }
   if (!pending.http.empty()) {
     KILN_ASSIGN_OR_RETURN(config.http, Address::Parse(pending.http));
@@ -159,8 +172,10 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   config.cache_dir = DefaultCacheDir();
   config.compile.workers = UsableCpus();
   config.session.memory = UsableMemory() / 2;
+  config.total_memory = UsableMemory() / 10 * 9;
 
   CLI::App app("Compiles, caches and launches tensor kernels.", "kilnd");
+  app.set_version_flag("--version", absl::StrCat("kilnd ", kVersion));
   CLI::Option* attach = app.add_flag_callback(
       "--attach", [&] { config.mode = Config::Mode::kAttach; },
       "Start the user's daemon unless it runs, print its address and exit");

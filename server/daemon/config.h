@@ -66,6 +66,7 @@ struct Config {
   int rebuild = 256;
 
   uint64_t max_source = uint64_t{256} << 20;
+  uint64_t total_memory = std::numeric_limits<uint64_t>::max();
   WorkerLimits compile;
   SessionLimits session;
 

@@ -86,8 +86,8 @@ v1::StatusResponse Daemon::Status() {
 }
 
 std::string Daemon::RenderMetrics() {
-  return metrics_.Render(Status(), {.workers = spawner_.ResidentBytesOf(installation_.worker),
-                                    .executors = spawner_.ResidentBytesOf(installation_.executor)});
+  return metrics_.Render(Status(), {.workers = census_.ResidentBytesOf(installation_.worker),
+                                    .executors = census_.ResidentBytesOf(installation_.executor)});
 }
 
 absl::Status Daemon::Readiness() const {

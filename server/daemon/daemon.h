@@ -54,7 +54,8 @@ class Daemon {
   const Installation& installation_;
   const Stopwatch uptime_;
   Metrics metrics_;
-  Spawner spawner_;
+  Census census_{config_.total_memory};
+  Spawner spawner_{census_};
   Cache cache_;
   WorkerPool workers_;
   ExecutorPool executors_;

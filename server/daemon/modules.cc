@@ -55,6 +55,15 @@ void DescribeSignature(const v1::Signature& signature, v1::Kernel& kernel) {
   }
 }
 
+std::vector<ClusterTier::Named> FunctionEntries(const Functions& functions) {
+  std::vector<ClusterTier::Named> entries;
+  for (const v1::CanonicalFunction& function : functions.outline.functions()) {
+    entries.emplace_back(EntryId{EntryKind::kFunction, function.digest()}.Name(),
+                         functions.ir[entries.size()]);
+  }
+  return entries;
+}
+
 void AddListing(const v1::Listing& listing, std::string_view kernel, v1::ShowResponse& response) {
   absl::StrAppend(response.mutable_text(), response.text().empty() ? "" : "\n", listing.text());
   for (const v1::PassReport& pass : listing.passes()) {
@@ -102,6 +111,8 @@ absl::StatusOr<v1::CompileResponse> Modules::Compile(const v1::CompileRequest& r
   }
   module.set_handle(Handle(module, order.target, order.build.options));
   if (cache_.Get({EntryKind::kModule, module.handle()}).blob == nullptr) {
+    // They may date from before the store last lost its entries, and the handle is void without.
+    cache_.Share(FunctionEntries(order.functions));
     v1::Manifest manifest;
     *manifest.mutable_module() = std::move(order.functions.outline);
     manifest.set_target(order.target);

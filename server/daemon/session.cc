@@ -183,6 +183,7 @@ void Session::Flush(const std::string* kernel, absl::Duration timeout) {
     absl::StatusOr<std::unique_ptr<Child>> executor = services_.executors.Take(setup);
     if (!executor.ok()) return Fail(v1::ERROR_KIND_CRASH, executor.status().message());
     executor_ = *std::move(executor);
+    executor_->WorkFor(client_.caller.tenant);
   }
 
   const bool launches = kernel != nullptr;

@@ -43,7 +43,8 @@ class Settings {
   // Makes it absolute, since the user's daemon leaves its directory.
   CLI::Option* AddPath(const std::string& flag, std::filesystem::path& path,
                        const std::string& help) {
-    const auto set = [&path](const std::string& text) {
+    const auto set = [flag, &path](const std::string& text) {
+      if (text.starts_with('~')) throw CLI::ValidationError(flag, "only a shell expands ~");
       path = text.empty() ? "" : std::filesystem::absolute(text);
     };
     return WithVariable(app_.add_option_function<std::string>(flag, set, help))
@@ -98,6 +99,9 @@ class Settings {
       // So `[tls]` and `cert`, or `tls_cert`, is `tls-cert` too.
       const std::string name = absl::StrReplaceAll(
           table.empty() ? key : absl::StrCat(table, "-", key), {{"_", "-"}, {".", "-"}});
+      if (name.starts_with("tokens-") || (name == "tokens" && values.size() != 1)) {
+        throw CLI::ValidationError(where, "tokens is the path of a file, which has the tables");
+      }
       CLI::Option* option = app_.get_option_no_throw("--" + name);
       if (option == nullptr || option->get_envname().empty() || name == "config") {
         throw CLI::ValidationError(where, absl::StrCat("there is no setting '", name,
@@ -105,7 +109,8 @@ class Settings {
       }
       if (values.size() != 1) throw CLI::ValidationError(where, name + " takes one value");
       if (!option->empty()) continue;
-      const bool is_path = option->get_type_name() == kPathType && !values[0].empty();
+      const bool is_path =
+          option->get_type_name() == kPathType && !values[0].empty() && !values[0].starts_with('~');
       Set(*option, is_path ? (file.parent_path() / values[0]).native() : values[0], where);
     }
   }

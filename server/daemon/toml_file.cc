@@ -1,7 +1,9 @@
 #include "server/daemon/toml_file.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <functional>
 #include <sstream>
 
 #include "absl/strings/str_cat.h"
@@ -30,6 +32,8 @@ void Flatten(const toml::table& table, const std::string& name, const std::files
     TomlSetting& setting = settings.emplace_back(TomlSetting{
         absl::StrCat(path.native(), ":", key.source().begin.line), name, std::string(key.str())});
     if (const toml::array* items = value.as_array()) {
+      // Text would print a nested one whole, and it may hold secrets.
+      if (!std::all_of(items->begin(), items->end(), std::mem_fn(&toml::node::is_value))) continue;
       for (const toml::node& item : *items) setting.values.push_back(Text(item));
     } else {
       setting.values.push_back(Text(value));

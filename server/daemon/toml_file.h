@@ -13,7 +13,8 @@ struct TomlSetting {
   std::string where;  // "FILE:LINE"
   std::string table;  // Empty at the top. Those within it are joined by dots.
   std::string key;
-  // The value as a flag would have it, or each item of an array.
+  // The value as a flag would have it, or each item of an array. None if those are tables or
+  // arrays.
   std::vector<std::string> values;
 };
 

@@ -44,6 +44,7 @@ absl::StatusOr<std::string> WorkerPool::Run(const v1::WorkerJob& job, const Call
   if (stopping_) return Stopping();
   if (caller.gone()) return CallerGone();
   KILN_ASSIGN_OR_RETURN(Worker worker, Hire(caller));
+  worker.process->WorkFor(caller.tenant);
   KILN_ASSIGN_OR_RETURN(v1::WorkerResult result, Supervise(*worker.process, job, caller));
   if (++worker.jobs < limits_.jobs &&
       ResidentBytes(worker.process->pid()) < std::min(kMostIdleBytes, limits_.memory / 2)) {

@@ -16,7 +16,7 @@ import kiln
 import scripts
 from balancer import Balancer
 from certificates import make_certificates
-from processes import free_port, until
+from processes import free_port, run_kiln, until
 
 SECRET = ("--cluster-secret", "what every replica knows")
 # So that a loaded test machine is not taken for a slow store.
@@ -140,6 +140,14 @@ def test_a_handle_opens_on_another_replica(join, valkey):
         assert checked(client.open(handle), 5) == "compiled"
 
 
+def test_a_new_handle_is_whole_in_a_store_that_has_lost_its_entries(join, valkey):
+    first, second = join(), join()
+    with first.connect() as writer, second.connect() as reader:
+        writer.compile(scripts.fill(5))
+        valkey.command("FLUSHALL")
+        assert checked(reader.open(writer.compile(scripts.fill(5), opt=1).handle), 5) == "cluster"
+
+
 def test_entries_are_compressed_and_expire(join, valkey):
     daemon = join("--cluster-expiry", "1000")
     fill(daemon, 1)
@@ -171,6 +179,8 @@ def test_a_damaged_or_forged_entry_is_a_counted_miss(join, valkey, harm):
     reader = join()
     assert fill(reader, 1) == "compiled"
     assert reader.status().cluster.errors >= 1
+    doctor = run_kiln("doctor", "--address", reader.address).stdout
+    assert ("--cluster-secret" in doctor) == (harm != "retype")
     assert fill(join(), 1) == "cluster"
 
 

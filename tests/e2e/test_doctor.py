@@ -1,6 +1,7 @@
 """`kiln doctor` and `kiln --version`."""
 
 import json
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -54,3 +55,7 @@ def test_the_daemons_own_findings_are_shown(start_daemon, valkey):
 def test_the_version_is_the_projects():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert run_kiln("--version").stdout == f"kiln {project['version']}\n"
+    assert (
+        subprocess.check_output(["kilnd", "--version"], text=True)
+        == f"kilnd {project['version']}\n"
+    )

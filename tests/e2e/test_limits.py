@@ -107,7 +107,7 @@ def test_a_tenant_waits_behind_no_backlog_for_a_kernel_that_is_in_one(start_shar
             until(lambda: daemon.jobs() == len(calls))
         os.kill(*children(daemon.pid, "worker"), signal.SIGCONT)
         kernels = [call.result()["fill"] for call in calls]
-    assert [kernel.origin for kernel in kernels[4:]] == ["memory", "compiled"]
+    assert [kernel.origin for kernel in kernels[4:]] == ["joined", "compiled"]
     log = daemon.log.read_text()
     assert log.index(kernels[5].key) < log.index(kernels[2].key)
 
@@ -131,7 +131,8 @@ def test_a_tenant_cannot_take_every_thread_by_joining_one_compile(start_shared):
 def test_a_tenants_rate_is_its_own(start_shared):
     _, connect = start_shared("--tenant-rate", "0.001")
     with connect("first") as first, connect("second") as second:
-        first.compile(scripts.fill(1))
+        for _ in range(8):
+            first.compile(scripts.fill(1))
         with pytest.raises(kiln.LimitError, match=r"first .*--tenant-rate") as refusal:
             first.compile(scripts.fill(1))
         assert refusal.value.retry_after > 900
@@ -146,6 +147,22 @@ def test_a_tenants_sessions_are_its_own(start_shared):
             another.tensor(np.ones(1))
         assert refusal.value.retry_after > 0
         assert second.tensor(np.ones(1)).numpy() == held.numpy()
+
+
+def test_the_tenant_that_holds_the_most_pays_for_a_lack_of_memory(start_shared):
+    _, connect = start_shared("--total-memory", "400M")
+    with contextlib.ExitStack() as stack:
+
+        def hold(tenant, mebibytes):
+            client = stack.enter_context(connect(tenant))
+            return client.tensor(np.ones(mebibytes << 20, "uint8"))
+
+        # No one session of the other's is as large.
+        modest = hold("second", 100)
+        with pytest.raises(kiln.LaunchError, match="--total-memory"):
+            held = [hold("first", 60) for _ in range(6)]
+            until(lambda: not all(tensor.numpy().all() for tensor in held))
+        assert modest.numpy().all()
 
 
 @pytest.mark.parametrize(

@@ -189,3 +189,9 @@ def test_a_module_that_is_only_launched_counts_as_used(daemon, cli):
             return cli("cache ls --used-within 1h --json")["entries"]
 
         assert {entry["kind"] for entry in until(used)} == {"module", "function", "kernel"}
+
+
+def test_recent_use_is_not_taken_from_one_of_several_replicas(daemon, cli):
+    both = f"{daemon.address},{daemon.address}2"
+    refused = run_kiln("record", "kiln.lock", "--used-within", "1h", "--address", both)
+    assert refused.returncode == 2 and "one daemon" in refused.stderr

@@ -137,17 +137,17 @@ TEST_F(FairQueueTest, ACallerThatGoesLeavesItsPlace) {
 }
 
 TEST(RateLimitTest, ATenantMaySpendASecondAtOnceAndThenKeepsThePace) {
-  RateLimit limit(4);
+  RateLimit limit(20);
   const absl::Duration start = absl::Seconds(100);
-  for (int call = 0; call < 4; ++call) EXPECT_TRUE(limit.Admit("a", start).ok());
+  for (int call = 0; call < 20; ++call) EXPECT_TRUE(limit.Admit("a", start).ok());
   limit.Forget(start);
-  EXPECT_EQ(RetryDelay(limit.Admit("a", start)), absl::Milliseconds(250));
+  EXPECT_EQ(RetryDelay(limit.Admit("a", start)), absl::Milliseconds(50));
   EXPECT_TRUE(limit.Admit("b", start).ok());
-  EXPECT_TRUE(limit.Admit("a", start + absl::Milliseconds(250)).ok());
-  EXPECT_FALSE(limit.Admit("a", start + absl::Milliseconds(250)).ok());
+  EXPECT_TRUE(limit.Admit("a", start + absl::Milliseconds(50)).ok());
+  EXPECT_FALSE(limit.Admit("a", start + absl::Milliseconds(50)).ok());
 
   RateLimit slow(0.5);
-  EXPECT_TRUE(slow.Admit("a", start).ok());
+  for (int call = 0; call < 8; ++call) EXPECT_TRUE(slow.Admit("a", start).ok());
   EXPECT_EQ(RetryDelay(slow.Admit("a", start)), absl::Seconds(2));
 }
 

@@ -86,13 +86,28 @@ TEST(ConfigTest, AMistakeInAFileIsRefusedByItsLine) {
   const std::string file = directory.path() / "kilnd.toml";
   EXPECT_THAT(Refusal({"--config", file.c_str()}), HasSubstr("No such file"));
   EXPECT_THAT(Refusal({"--config", directory.path().c_str()}), HasSubstr("Is a directory"));
-  for (const char* line : {"wrokers = 1", "workers = 0", "workers = [1, 2]",
-                           "workers = ", "attach = true", "insecure = 'perhaps'", "token = ''"}) {
+  for (const char* line :
+       {"wrokers = 1", "workers = 0", "workers = [1, 2]", "workers = ", "attach = true",
+        "insecure = 'perhaps'", "token = ''", "tls-key = '~/key'"}) {
     directory.Write("kilnd.toml", std::string("\n") + line);
     EXPECT_THAT(Refusal({"--config", file.c_str()}), HasSubstr("kilnd.toml:2")) << line;
   }
+  for (const char* misplaced :
+       {"[[tokens]]\ntoken = 'hunter2'", "[tokens.ci]\ntoken = 'hunter2'"}) {
+    directory.Write("kilnd.toml", misplaced);
+    EXPECT_THAT(Refusal({"--config", file.c_str()}),
+                AllOf(HasSubstr("the path of a file"), Not(HasSubstr("hunter2"))));
+  }
   directory.Write("kilnd.toml", "");
   EXPECT_EQ(Refusal({"--config", file.c_str()}), "");
+}
+
+TEST(ConfigTest, AClientsVariablesGiveNoRightAndNoBadAdvice) {
+  setenv("KILN_TOKEN", "a client's", 1);
+  EXPECT_EQ(std::get<Config>(Flags({"--listen=localhost:1"})).access.token, "a client's");
+  EXPECT_EQ(std::get<Config>(Flags({"--listen=localhost:1", "--tokens=t"})).access.token, "");
+  unsetenv("KILN_TOKEN");
+  EXPECT_THAT(Refusal({"--listen=localhost:1,localhost:2"}), HasSubstr("takes one address"));
 }
 
 // Nothing here listens or connects.

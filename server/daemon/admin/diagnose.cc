@@ -68,6 +68,10 @@ Outcome CheckCluster(Daemon& daemon) {
   if (daemon.config().cluster.secret.empty()) {
     return Warning("whoever can write to ", where, " can forge kernels; set KILN_CLUSTER_SECRET");
   }
+  if (cluster->damaged() > 0) {
+    return Warning(cluster->damaged(), " entries of ", where, " had a wrong MAC; check that every ",
+                   "daemon has the same --cluster-secret, and who else can write there");
+  }
   if (cluster->errors() == 0) return Fine(where, " is up");
   return Fine(where, " is up, after ", cluster->errors(), " errors; the log has their causes");
 }

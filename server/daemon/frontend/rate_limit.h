@@ -13,8 +13,8 @@
 
 namespace kiln::server {
 
-// Gives each tenant so many calls a second, of which it may make one second's worth at once. Times
-// count from any fixed moment. Thread-safe.
+// Gives each tenant so many calls a second, of which it may make one second's worth, or eight, at
+// once. Times count from any fixed moment. Thread-safe.
 class RateLimit {
  public:
   explicit RateLimit(double per_second) : per_second_(per_second) {}
@@ -26,7 +26,7 @@ class RateLimit {
     const absl::MutexLock lock(mutex_);
     absl::Duration& paid_off = paid_off_[tenant];
     const absl::Duration debt = std::max(paid_off - now, absl::ZeroDuration()) + cost;
-    const absl::Duration excess = debt - std::max(cost, absl::Seconds(1));
+    const absl::Duration excess = debt - std::max(kLeastBurst * cost, absl::Seconds(1));
     if (excess > absl::ZeroDuration()) {
       return TryAgainIn(excess, absl::StrCat(tenant, " may make ", per_second_,
                                              " calls a second (--tenant-rate)"));
@@ -42,6 +42,9 @@ class RateLimit {
   }
 
  private:
+  // One command, such as `kiln run`, makes a few calls.
+  static constexpr int kLeastBurst = 8;
+
   const double per_second_;
   absl::Mutex mutex_;
   // When each tenant's calls so far will have been earned.

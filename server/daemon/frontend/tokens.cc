@@ -24,6 +24,8 @@ using NamedRight = std::pair<std::string_view, Rights>;
 constexpr NamedRight kRightNames[] = {
     {"compile", kCompile}, {"launch", kLaunch}, {"admin", kAdmin}};
 
+constexpr std::string_view kOwnTenant = "default";
+
 // What the settings say of one tenant.
 struct Grant {
   std::string where;
@@ -94,7 +96,7 @@ absl::StatusOr<std::unique_ptr<Tokens>> Tokens::Load(const AccessSettings& setti
 absl::Status Tokens::Read() {
   std::vector<std::pair<std::string, Grant>> grants;
   if (!settings_.token.empty()) {
-    grants.emplace_back("default", Grant{"--token", std::vector{settings_.token}, kEveryRight});
+    grants.emplace_back(kOwnTenant, Grant{"--token", std::vector{settings_.token}, kEveryRight});
   }
   if (!settings_.tokens_file.empty()) {
     read_version_ = VersionOf(settings_.tokens_file);
@@ -114,7 +116,9 @@ absl::Status Tokens::Read() {
         return Mistake(grant.where, "a token is printable ASCII, with no spaces");
       }
       const auto [known, is_new] = tenants.try_emplace(Hash({token}), Tenant{name, *grant.rights});
-      if (!is_new) return Mistake(grant.where, name, " has the token of ", known->second.name);
+      if (!is_new)
+        return Mistake(grant.where, name, " has the token of ", known->second.name,
+                       known->second.name == kOwnTenant ? " (--token)" : "");
     }
   }
   const absl::MutexLock lock(mutex_);
