@@ -142,9 +142,12 @@ absl::StatusOr<Report> RunCommand(const Invocation& invocation) {
   for (size_t i = 0; i < operands.arrays.size(); ++i) {
     const Parameter& parameter = kernel.parameters()[i];
     if (!parameter.written) continue;
-    Report summary = Summary(parameter.name, operands.arrays[i]);
-    text += summary.text;
-    outputs.emplace_back(parameter.name, std::move(summary.json));
+    // It takes longer than the transfer, so only if it will be printed.
+    if (invocation.json || invocation.output.empty()) {
+      Report summary = Summary(parameter.name, operands.arrays[i]);
+      text += summary.text;
+      outputs.emplace_back(parameter.name, std::move(summary.json));
+    }
     written.emplace(parameter.name, std::move(operands.arrays[i]));
   }
   if (!invocation.output.empty()) {
