@@ -10,3 +10,10 @@ cc_library(
     hdrs = ["version.h"],
     visibility = ["//visibility:public"],
 )
+
+cc_library(
+    name = "status_context",
+    hdrs = ["status_context.h"],
+    visibility = ["//visibility:public"],
+    deps = ["@deps//:absl"],
+)

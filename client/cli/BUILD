@@ -67,6 +67,7 @@ cc_binary(
     deps = [
         ":json",
         ":tensor_files",
+        "//base:status_context",
         "//base:status_macros",
         "//base:version",
         "//client/cpp:client",

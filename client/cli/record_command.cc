@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/status_context.h"
 #include "base/status_macros.h"
 #include "client/cli/commands.h"
 #include "client/cli/failures.h"

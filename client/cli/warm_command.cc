@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/status_context.h"
 #include "base/status_macros.h"
 #include "client/cli/bundle.h"
 #include "client/cli/commands.h"

@@ -9,11 +9,10 @@
 
 #include <csignal>
 #include <cstdio>
-#include <filesystem>
 #include <fstream>
-#include <string>
 #include <thread>
-#include <vector>
+
+#include "server/common/resources.h"
 
 namespace kiln::server {
 namespace {
@@ -23,11 +22,7 @@ constexpr size_t kGuardBytes = size_t{16} << 20;
 
 // Whatever started the daemon, and any library in it, may have left descriptors open across exec.
 void CloseStrayDescriptors() {
-  std::vector<int> open;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    open.push_back(std::stoi(entry.path().filename()));
-  }
-  for (const int fd : open) {
+  for (const int fd : OpenDescriptors()) {
     if (fd != STDIN_FILENO && fd != STDERR_FILENO) close(fd);
   }
 }

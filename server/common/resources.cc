@@ -84,6 +84,14 @@ uint64_t PrivateBytes(pid_t pid) {
   return all - std::min(all, of_files);
 }
 
+std::vector<int> OpenDescriptors() {
+  std::vector<int> descriptors;
+  for (const fs::directory_entry& entry : fs::directory_iterator("/proc/self/fd")) {
+    descriptors.push_back(std::stoi(entry.path().filename()));
+  }
+  return descriptors;
+}
+
 std::string BytesText(uint64_t bytes) {
   constexpr std::string_view kUnits[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto amount = static_cast<double>(bytes);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace kiln::server {
 
@@ -18,6 +19,9 @@ uint64_t UsableMemory(const std::filesystem::path& root = "/");
 uint64_t ResidentBytes(pid_t pid);
 // Without the pages of files, which processes share.
 uint64_t PrivateBytes(pid_t pid);
+
+// This process's. The list includes the one that read it, which is closed again.
+std::vector<int> OpenDescriptors();
 
 // "512 bytes", "1.5 GiB".
 std::string BytesText(uint64_t bytes);

@@ -58,6 +58,7 @@ cc_library(
         "//tests/server:__pkg__",
     ],
     deps = [
+        "//base:status_context",
         "//base:version",
         "//core/ir:type",
         "//core/runtime:layout",

@@ -9,12 +9,12 @@
 #include <fstream>
 #include <sstream>
 #include <string>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/status_macros.h"
+#include "server/common/resources.h"
 #include "server/daemon/address.h"
 
 namespace kiln::server {
@@ -32,11 +32,7 @@ void Detach(const Descriptor& log) {
   dup2(null.get(), STDOUT_FILENO);
   dup2(log.get(), STDERR_FILENO);
   // Whatever came through exec is the client's, and whatever was opened since is close-on-exec.
-  std::vector<int> open_files;
-  for (const fs::directory_entry& entry : fs::directory_iterator("/proc/self/fd")) {
-    open_files.push_back(std::stoi(entry.path().filename()));
-  }
-  for (const int fd : open_files) {
+  for (const int fd : OpenDescriptors()) {
     if (fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0) close(fd);
   }
 }

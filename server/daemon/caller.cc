@@ -33,11 +33,4 @@ std::optional<absl::Duration> RetryDelay(const absl::Status& status) {
   return std::nullopt;
 }
 
-absl::Status About(std::string_view subject, const absl::Status& status) {
-  absl::Status about(status.code(), absl::StrCat(subject, ": ", status.message()));
-  status.ForEachPayload(
-      [&](std::string_view name, const absl::Cord& payload) { about.SetPayload(name, payload); });
-  return about;
-}
-
 }  // namespace kiln::server

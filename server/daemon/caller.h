@@ -36,7 +36,4 @@ absl::Status CallerGone();
 absl::Status TryAgainIn(absl::Duration delay, std::string_view cause);
 std::optional<absl::Duration> RetryDelay(const absl::Status& status);
 
-// The same error, and its retry delay, about `subject`.
-absl::Status About(std::string_view subject, const absl::Status& status);
-
 }  // namespace kiln::server

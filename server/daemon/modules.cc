@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/status_context.h"
 #include "base/status_macros.h"
 #include "core/runtime/signature.h"
 #include "server/common/hash.h"
@@ -19,7 +20,7 @@ namespace {
 // A compile knows no names, so its error gains the function's here, unless the request is at fault.
 absl::Status InFunction(const v1::CanonicalFunction& function, const absl::Status& status) {
   if (status.ok() || absl::IsInvalidArgument(status)) return status;
-  return About(function.names().function(), status);
+  return WithContext(status, function.names().function());
 }
 
 absl::StatusOr<int> FindFunction(const v1::CanonicalModule& module, std::string_view name) {

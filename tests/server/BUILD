@@ -16,6 +16,7 @@ cc_test(
     ],
     deps = [
         ":temporary_directory",
+        "//base:status_context",
         "//core/runtime:abi",
         "//core/runtime:arguments",
         "//core/runtime:fault",

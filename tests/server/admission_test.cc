@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/time/clock.h"
+#include "base/status_context.h"
 #include "gmock/gmock.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "gtest/gtest.h"
@@ -125,7 +126,7 @@ TEST_F(FairQueueTest, AFullQueueRefusesWhoeverHasTheMostInIt) {
   Finish();
   EXPECT_THAT(refused_, ElementsAre("a1+", "a1z", "a1y"));
   EXPECT_THAT(refusal_.message(), HasSubstr("--max-queue"));
-  EXPECT_GT(RetryDelay(About("f", refusal_)), absl::ZeroDuration());
+  EXPECT_GT(RetryDelay(WithContext(refusal_, "f")), absl::ZeroDuration());
 }
 
 TEST_F(FairQueueTest, ACallerThatGoesLeavesItsPlace) {
