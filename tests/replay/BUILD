@@ -1,0 +1,8 @@
+cc_binary(
+    name = "replay",
+    srcs = ["replay.cc"],
+    deps = [
+        "//core:compiler",
+        "@deps//:absl",
+    ],
+)
