@@ -50,3 +50,11 @@ cc_library(
     hdrs = ["cuda_version.h"],
     visibility = ["//visibility:public"],
 )
+
+cc_library(
+    name = "openssl_lifetime",
+    srcs = ["openssl_lifetime.cc"],
+    visibility = ["//visibility:public"],
+    deps = ["@deps//:crypto"],
+    alwayslink = True,
+)

@@ -10,7 +10,10 @@ cc_binary(
         ":kiln-worker",
     ],
     linkopts = LINKOPTS,
-    deps = ["//server/daemon:main"],
+    deps = [
+        "//base:openssl_lifetime",
+        "//server/daemon:main",
+    ],
 )
 
 cc_binary(

@@ -1,7 +1,5 @@
 // The `kiln` command: parses the command line, and prints the outcome.
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <iostream>
 #include <map>
 #include <string>
@@ -419,9 +417,5 @@ class CommandLine {
 int main(int argc, char** argv) {
   // gRPC would log each failed handshake above the command's own message. GRPC_VERBOSITY still can.
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kError);
-  const int code = kiln::client::CommandLine().Run(argc, argv);
-  // gRPC's threads may still be closing a connection, with what OpenSSL's exit handler would free.
-  std::cout.flush();
-  std::fflush(nullptr);
-  std::_Exit(code);
+  return kiln::client::CommandLine().Run(argc, argv);
 }

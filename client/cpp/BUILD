@@ -101,6 +101,7 @@ cc_library(
         "//base:host_cpu",
         "//base:library_abi",
         "//base:mesh",
+        "//base:openssl_lifetime",
         "//base:status_context",
         "//base:status_macros",
         "//base/mailbox",

@@ -159,8 +159,5 @@ absl::Status Main(const Config& config) {
 int main(int argc, char** argv) {
   const std::variant<kiln::server::Config, int> parsed = kiln::server::ParseConfig(argc, argv);
   if (const int* exit_code = std::get_if<int>(&parsed)) return *exit_code;
-  const int code = kiln::server::Report(kiln::server::Main(std::get<kiln::server::Config>(parsed)));
-  // gRPC's threads may still be closing a connection, with what OpenSSL's exit handler would free.
-  std::fflush(nullptr);
-  std::_Exit(code);
+  return kiln::server::Report(kiln::server::Main(std::get<kiln::server::Config>(parsed)));
 }

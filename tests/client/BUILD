@@ -8,6 +8,17 @@ cc_test(
     ],
 )
 
+cc_test(
+    name = "exit_test",
+    size = "small",
+    srcs = ["exit_test.cc"],
+    deps = [
+        "//client/cpp:client",
+        "@deps//:crypto",
+        "@deps//:gtest",
+    ],
+)
+
 cc_library(
     name = "client_cases",
     testonly = True,
