@@ -34,8 +34,7 @@ def past_build(directory: Path) -> Path:
 
 
 def record_interfaces(daemon: Daemon) -> None:
-    with daemon.connect() as client:
-        offered = interfaces.current(client)
+    offered = interfaces.current(daemon)
     for file, lines in offered.items():
         if broken := interfaces.broken((PROMISED / file).read_text().splitlines(), lines):
             sys.exit("\n  ".join([f"freeze: this build breaks what {file} promises:", *broken]))

@@ -8,8 +8,9 @@ import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import kiln
+import json_members
 from kiln._jit import Jit
+from processes import Daemon
 
 ERROR_CODES = Path(__file__).parents[2] / "core/ir/error_codes.def"
 PACKAGES = ("kiln", "kiln.aio", "kiln.builder", "kiln.script", "kiln.tvm")
@@ -25,12 +26,13 @@ FLAG = re.compile(r"^ {2,10}((?:-[\w{}-]+,? +)+)(.*(?:\n {11}.*)*)", re.MULTILIN
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
-def current(client: kiln.Client) -> dict[str, list[str]]:
+def current(daemon: Daemon) -> dict[str, list[str]]:
     """By the name of the file that records each."""
     listings = {
         "python.txt": python(),
         "flags.txt": [*flags("kiln"), *flags("kilnd")],
-        "language.txt": language(client),
+        "json.txt": json_members.members(daemon),
+        "language.txt": language(daemon),
     }
     return {file: sorted(set(lines)) for file, lines in listings.items()}
 
@@ -75,11 +77,13 @@ def flags(*command: str) -> Iterator[str]:
             yield from (f"{command[0]} ${name}" for name in re.findall(r"KILN_\w+", rest))
 
 
-def language(client: kiln.Client) -> Iterator[str]:
-    for operator in client.operators():
+def language(daemon: Daemon) -> Iterator[str]:
+    with daemon.connect() as client:
+        operators, types = client.operators(), client.types()
+    for operator in operators:
         if not operator.refusal:
             yield from (f"operator {name}" for name in (operator.name, *operator.aliases))
-    yield from (f"type {scalar.name}" for scalar in client.types())
+    yield from (f"type {scalar.name}" for scalar in types)
     codes = re.findall(r'^KILN_ERROR\(\w+, "(.*?)"', ERROR_CODES.read_text(), re.MULTILINE)
     yield from (f"error {code}" for code in codes)
 

@@ -70,6 +70,11 @@ def compile_all(client: kiln.Client) -> dict[str, kiln.Module]:
     }
 
 
+def compile_library(client: kiln.Client) -> kiln.Module:
+    """A kernel, and a program with a weight."""
+    return client.compile(MODEL.replace("(private=True)", ""), MATMUL_TARGET, weights=[BIAS])
+
+
 def handles_in(fixture: Path) -> dict[str, str]:
     return json.loads((fixture / "handles.json").read_text())
 

@@ -1,5 +1,6 @@
 """Has this build write a fixture of each stored format, named after the version that it wrote."""
 
+import ctypes
 import json
 import re
 import shutil
@@ -49,6 +50,7 @@ class Writer:
         self._write_lockfile()
         self._write_bundle()
         self._write_cache()
+        self._write_library()
         self._write_store()
 
     def _write_modules(self, client: kiln.Client) -> None:
@@ -80,6 +82,11 @@ class Writer:
         entry = next(root.rglob("*.module")).read_bytes()
         assert re.match(b"KILN-CACHE-%d[0-9a-f]{64}" % version, entry), "raise both versions"
         shutil.copytree(root, self._folder_of_samples("cache", version) / root.name)
+
+    def _write_library(self) -> None:
+        with self._daemon.connect() as client:
+            samples.compile_library(client).export(file := self._directory / "model.so")
+        shutil.move(file, self._folder("library", ctypes.CDLL(file).kiln_abi_version()))
 
     def _write_store(self) -> None:
         self._daemon.kill()

@@ -12,8 +12,8 @@ from stored import PROMISED
 ROOT = Path(__file__).parents[2]
 
 
-def test_all_that_was_promised_is_still_offered(client):
-    for file, offered in interfaces.current(client).items():
+def test_all_that_was_promised_is_still_offered(daemon):
+    for file, offered in interfaces.current(daemon).items():
         promised = (PROMISED / file).read_text().splitlines()
         assert promised
         assert interfaces.broken(promised, offered) == [], file

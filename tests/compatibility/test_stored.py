@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import kiln
@@ -100,6 +101,17 @@ def test_a_lockfile(fixture, daemon, cli_for):
     assert_samples_run(daemon, fixture, weights=[samples.BIAS])
     assert daemon.status().compiles == compiles
     assert cli("record kiln.lock --used-within 1h --json")["added"] == 0
+
+
+@each("library")
+def test_an_exported_library(fixture):
+    library = kiln.load(fixture / "model.so")
+    x = np.arange(-6, 6, dtype="float32").reshape(3, 4)
+    np.testing.assert_array_equal(library["main"](x), np.maximum(x + samples.BIAS, 0))
+    library["shift"](x, -samples.BIAS, y := np.empty_like(x))
+    np.testing.assert_array_equal(y, np.maximum(x - samples.BIAS, 0))
+    with pytest.raises(kiln.LaunchError, match="Bias"):
+        library["shift"](x, x, y)
 
 
 @each("config")
