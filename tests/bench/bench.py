@@ -13,25 +13,17 @@ import report
 import rows
 import threadpoolctl
 import tvm
-from case import Case
+from case import TVM_TARGET, Case
 from cases import ALL_CASES, GROUPS
 from report import KILN, UNPACKED, Result
 from roofline import measure_ceilings
-from runners import PEERS, THREADS, TVM_TARGET, Runner, kiln_kernel, kiln_program
-from timing import FULL, QUICK, Pace, race
+from runners import PEERS, THREADS, kiln_kernel, kiln_program
+from timing import FULL, QUICK, Pace, Runner, race
 
 import kiln
 
 TOLERANCE = 1e-4  # Relative to an element, plus the same share of the mean element.
 SETS = GROUPS | {"float32": [case for case in ALL_CASES if case.set == "float32"]}
-
-
-def print_row(name: str, *cells: object) -> None:
-    print(f"{name:<39}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
-
-
-def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.3f}"
 
 
 def check(case: Case, name: str, got: np.ndarray, expected: np.ndarray) -> None:

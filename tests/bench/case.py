@@ -8,6 +8,8 @@ import numpy as np
 import tvm
 from tvm import te
 
+TVM_TARGET = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
+
 Shape = tuple[int, ...]
 
 

@@ -1,6 +1,9 @@
 // Measures what all of this process's cores can do at best. Prints a line "TYPE RATE" with the
 // multiply-adds a second for each type that the processor multiplies, and then a line "BYTES RATE"
 // with the bytes a second for each size of working set. It does so in several rounds.
+//
+// The dashboard's ceilings (server/executor/ceilings.cc) must be quick, so they have only float32
+// and sizes four times apart, which is too coarse for a roofline.
 #include <sched.h>
 #include <sys/mman.h>
 

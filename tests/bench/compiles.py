@@ -4,41 +4,21 @@ import argparse
 import itertools
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import geometric_mean, median
 
 import tvm
-from tvm import te, topi
+from case import TVM_TARGET
+from cases import CASES
 
 import kiln
 
-TVM_TARGET = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
 HITS = 40  # In one round.
 SMALL_MODULE, LARGE_MODULE = 50, 500
 MODULE_ROUNDS = 3
 
-# Each operator, and the shapes of its float32 operands.
-KERNELS: dict[str, tuple[Callable[..., te.Tensor], list[tuple[int, ...]]]] = {
-    "matmul": (topi.matmul, [(1001, 999), (999, 1003)]),
-    "gemv": (lambda x, w: topi.matmul(x, w, transp_b=True), [(1, 4096), (4096, 4096)]),
-    "batch_matmul": (
-        lambda a, b: topi.nn.batch_matmul(a, b, transpose_b=False),
-        [(48, 128, 64), (48, 64, 128)],
-    ),
-    "conv": (lambda x, w: topi.nn.conv2d_nchw(x, w, 1, 1, 1), [(1, 64, 56, 56), (64, 64, 3, 3)]),
-    "depthwise_conv": (
-        lambda x, w: topi.nn.depthwise_conv2d_nchw(x, w, 1, 1, 1),
-        [(1, 144, 56, 56), (144, 1, 3, 3)],
-    ),
-    "softmax": (topi.nn.softmax, [(6144, 512)]),
-    "layer_norm": (
-        lambda x, scale, shift: topi.nn.layer_norm(x, scale, shift, axis=[1]),
-        [(4096, 768), (768,), (768,)],
-    ),
-    "add": (topi.add, [(4096, 1024), (4096, 1024)]),
-    "transpose": (topi.transpose, [(2048, 1536)]),
-    "column_sum": (lambda x: topi.sum(x, axis=0), [(4096, 1024)]),
-}
+
+KERNELS = {case.name: case for case in CASES}
 
 _serial_numbers = itertools.count()
 
@@ -47,12 +27,10 @@ class Subject:
     """One unscheduled kernel, as TVM makes it."""
 
     def __init__(self, name: str) -> None:
-        operator, shapes = KERNELS[name]
-        tensors = [te.placeholder(shape, "float32", f"x{i}") for i, shape in enumerate(shapes)]
-        tensors.append(operator(*tensors))
+        case = KERNELS[name]
         self.name = name
-        self.shapes = [tuple(map(int, tensor.shape)) for tensor in tensors]
-        self._function = te.create_prim_func(tensors)
+        self.shapes = [operand.shape for operand in (*case.operands, case.output)]
+        self._function = case.prim_func()
 
     def fresh(self, name: str) -> tvm.tirx.PrimFunc:
         """A copy that no cache has, since annotations enter a digest."""

@@ -3,12 +3,12 @@
 import argparse
 import ctypes
 import os
-import time
 from pathlib import Path
 from statistics import median
 
 import tvm
 from parse import parse_with_tvm, print_row, scripts_in
+from timing import timed
 from tvm.s_tir import dlight
 
 import kiln
@@ -56,13 +56,6 @@ class Nvrtc:
         contents = ctypes.create_string_buffer(size.value)
         self.library[f"nvrtcGet{what}"](program, contents)
         return contents.raw
-
-
-def timed(call, *arguments, **options):
-    """Returns the seconds, and the result."""
-    start = time.perf_counter()
-    result = call(*arguments, **options)
-    return time.perf_counter() - start, result
 
 
 def report_small_kernel(client, nvrtc, rounds):

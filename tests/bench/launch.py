@@ -6,19 +6,20 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 import tvm
+from timing import seconds_of
 from tvm import rpc
 
 import kiln
-from processes import Daemon, free_port
+from checkout import ROOT
+from processes import free_port, temporary_daemon
 
-TIMER = Path(__file__).resolve().parents[2] / "bazel-bin/tests/bench/launch_timer"
+TIMER = ROOT / "bazel-bin/tests/bench/launch_timer"
 MIB = 1 << 20
 LAUNCHES = {
     "waited": "Waited-for launch",
@@ -74,13 +75,6 @@ while order := peer.recv(1):
 """
 
 
-def timed(work):
-    """What the work returns is dropped after the clock has stopped."""
-    start = time.perf_counter()
-    _kept = work()
-    return time.perf_counter() - start
-
-
 def repeated(count, launch, *arguments):
     for _ in range(count):
         launch(*arguments)
@@ -104,7 +98,7 @@ def python_client(stack, daemon, large, launches):
     x, y, resident = client.tensor(a), client.tensor(b), client.tensor(large)
 
     def time_and_settle(work):
-        seconds = timed(work)
+        seconds = seconds_of(work)
         kernel(x, y)
         return seconds
 
@@ -154,7 +148,7 @@ def tvm_client(stack, directory, large, launches):
     }
     # It cannot pipeline.
     works["pipelined"] = works["waited"]
-    return {name: lambda work=work: timed(work) for name, work in works.items()}
+    return {name: lambda work=work: seconds_of(work) for name, work in works.items()}
 
 
 def raw_socket(stack, large):
@@ -175,7 +169,7 @@ def raw_socket(stack, large):
         while left:
             left -= peer.recv_into(buffer[:left])
 
-    return {"upload": lambda: timed(upload), "download": lambda: timed(download)}
+    return {"upload": lambda: seconds_of(upload), "download": lambda: seconds_of(download)}
 
 
 def measure(clients, options):
@@ -224,9 +218,7 @@ def main():
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kiln-")))
         clients = {}
         for route, address in {"mailbox": None, "TCP": f"127.0.0.1:{free_port()}"}.items():
-            (directory / route).mkdir()
-            daemon = Daemon(directory / route, address=address)
-            stack.callback(daemon.kill)
+            daemon = stack.enter_context(temporary_daemon(address=address))
             clients[f"Python, {route}"] = python_client(stack, daemon, large, options.launches)
             clients[f"C++, {route}"] = cpp_client(stack, daemon, large, options.launches)
         clients["TVM RPC"] = tvm_client(stack, directory, large, options.launches)

@@ -1,18 +1,15 @@
 """Times a sharded matmul beside a whole one, with each executor's memory, and an all-reduce."""
 
 import argparse
-import contextlib
-import tempfile
-import time
-from pathlib import Path
 from statistics import median
 
 import numpy as np
+from timing import seconds_of
 
+from checkout import ROOT
 from mesh_models import normal
-from processes import Daemon, proc_status
+from processes import memory_bytes, temporary_daemon
 
-ROOT = Path(__file__).resolve().parents[2]
 MIB = 1 << 20
 # Of A, B and C. The second leaves partial sums, which an all-reduce joins.
 SPLITS = {"by columns": ("R", "S[1]", "S[1]"), "by depth": ("S[1]", "S[0]", "R")}
@@ -21,17 +18,6 @@ ALL_REDUCE = """
 def main(x: R.Tensor(("n",), "float32")):
     return R.dist.redistribute(x, R.device_mesh((MEMBERS,), I.Range(0, MEMBERS)), "R")
 """
-
-
-def mebibytes(pid, field):
-    return int(proc_status(pid)[field].split()[0]) / 1024
-
-
-def seconds_of(function, *args):
-    """As the caller sees it, with the round trip."""
-    start = time.perf_counter()
-    function(*args)
-    return time.perf_counter() - start
 
 
 def report_speed(client, matmul, options):
@@ -64,9 +50,9 @@ def report_memory(client, matmul, options):
     print(f"\n{title:<36}{'share':>9}{'idle':>9}{'growth':>9}")
     for members in (1, 2, 4):
         with client.mesh(members, threads=1) as mesh:
-            idle = max(mebibytes(pid, "VmRSS") for pid in mesh.pids)
+            idle = max(memory_bytes(pid, "VmRSS") for pid in mesh.pids) / MIB
             matmul(x, mesh.tensor(weight, "S[1]"), mesh.zeros(x.shape, "float32", "S[1]"))
-            growth = max(mebibytes(pid, "VmHWM") for pid in mesh.pids) - idle
+            growth = max(memory_bytes(pid, "VmHWM") for pid in mesh.pids) / MIB - idle
         share = weight.nbytes / MIB / members
         print(f"  {f'a mesh of {members}':<34}{share:9.1f}{idle:9.1f}{growth:9.1f}")
 
@@ -91,10 +77,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=9, help="interleaved")
     options = parser.parse_args()
 
-    with contextlib.ExitStack() as stack:
-        daemon = Daemon(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kiln-"))))
-        stack.callback(daemon.kill)
-        client = stack.enter_context(daemon.connect())
+    with temporary_daemon() as daemon, daemon.connect() as client:
         matmul = client.compile(ROOT / "examples/matmul.py")["matmul"]
         report_speed(client, matmul, options)
         report_memory(client, matmul, options)

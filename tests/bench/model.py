@@ -2,13 +2,11 @@
 
 import argparse
 import sys
-import time
 
 import numpy as np
 import onnxruntime
-from bench import milliseconds, print_row
-from runners import THREADS, timed_from_python
-from timing import race
+from runners import THREADS
+from timing import race, seconds_of, timed, timed_from_python
 
 import kiln
 import models
@@ -16,9 +14,12 @@ import models
 TOLERANCE = 1e-3
 
 
-def timed(call):
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
+def print_row(name: str, *cells: object) -> None:
+    print(f"{name:<39}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3f}"
 
 
 def onnx_runtime_session():
@@ -30,12 +31,12 @@ def onnx_runtime_session():
 
 def load(client, label, shape, inputs):
     """Returns the program, after printing how long each step to its first result takes."""
-    imported, importing = timed(lambda: models.minilm(shape))
-    lowered, lowering = timed(lambda: kiln.tvm.lower(imported))
+    importing, imported = timed(models.minilm, shape)
+    lowering, lowered = timed(kiln.tvm.lower, imported)
     for cache in ("cold", "warm"):
-        module, compiling = timed(lambda: client.compile(lowered))
+        compiling, module = timed(client.compile, lowered)
         program = module["main"]
-        _, calling = timed(lambda program=program: program(*inputs))
+        calling = seconds_of(program, *inputs)
         compiled = sum(kernel.origin == "compiled" for kernel in module.kernels.values())
         times = map(milliseconds, (importing, lowering, compiling, calling))
         print_row(f"{label}, {cache}", *times, f"{compiled} of {len(module.kernels)}")
@@ -79,7 +80,7 @@ def main():
     options = parser.parse_args()
 
     models.minilm_file()
-    session, seconds = timed(onnx_runtime_session)
+    seconds, session = timed(onnx_runtime_session)
     print(f"{THREADS} threads. ONNX Runtime {onnxruntime.__version__} loads in {seconds:.2f} s.")
     with kiln.connect() as client:
         print("\nLoading in ms. Only the first row sends the weights, which the others share.")

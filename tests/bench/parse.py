@@ -3,12 +3,12 @@
 import argparse
 import os
 import subprocess
-import time
 from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
 import tvm
+from timing import timed
 from tvm.script import ir, tirx
 
 SCALES = (1, 2, 5, 10)
@@ -28,12 +28,8 @@ def parse_with_tvm(text):
 
 def time_tvm(text):
     """Returns the seconds for one parse, and its result."""
-    seconds = []
-    for _ in range(TVM_ROUNDS):
-        start = time.perf_counter()
-        parsed = parse_with_tvm(text)
-        seconds.append(time.perf_counter() - start)
-    return median(seconds), parsed
+    seconds, parsed = zip(*(timed(parse_with_tvm, text) for _ in range(TVM_ROUNDS)), strict=True)
+    return median(seconds), parsed[-1]
 
 
 def print_row(name, *cells):

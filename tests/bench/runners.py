@@ -1,46 +1,25 @@
 """Sets up one case in each system, with its arguments in place and its output allocated."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import numpy as np
 import onednn
 import onnx
 import onnxruntime
 import tvm
-from case import Case, Operand
+from case import TVM_TARGET, Case, Operand
+from timing import Runner, timed_from_python
 from tvm import relax
 
 import kiln
 
 THREADS = len(os.sched_getaffinity(0))
-TVM_TARGET = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
 # Some of ONNX Runtime's rewrites know only the older one, which is used if it has the operators.
 ONNX_OPSETS = (17, 23)
 
 Arrays = list[np.ndarray]
-
-
-@dataclass(frozen=True)
-class Runner:
-    time: Callable[[int], list[float]]  # Runs so many times; returns the seconds that each took.
-    output: Callable[[], np.ndarray]
-
-
-def time_calls(call: Callable[[], object], repeat: int) -> list[float]:
-    seconds = []
-    for _ in range(repeat):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return seconds
-
-
-def timed_from_python(call: Callable[[], object], output: Callable[[], np.ndarray]) -> Runner:
-    return Runner(lambda repeat: time_calls(call, repeat), output)
 
 
 def aligned(array: np.ndarray) -> np.ndarray:

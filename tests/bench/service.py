@@ -6,16 +6,14 @@ import itertools
 import json
 import os
 import subprocess
-import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from statistics import median
 
 import scripts
-from processes import PATIENCE, Daemon, free_port, until
+from checkout import ROOT
+from processes import PATIENCE, free_port, temporary_daemon, until
 
-ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "bazel-bin/tests/bench"
 APIS = ("sync", "callback", "queue")
 WORKERS = len(os.sched_getaffinity(0))
@@ -117,11 +115,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=5, help="interleaved")
     options = parser.parse_args()
 
-    with contextlib.ExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kiln-")))
-        daemon = Daemon(directory, "--workers", str(WORKERS), address=f"127.0.0.1:{free_port()}")
-        stack.callback(daemon.kill)
-        paths = write_sources(directory, options.sources)
+    with temporary_daemon("--workers", str(WORKERS), address=f"127.0.0.1:{free_port()}") as daemon:
+        paths = write_sources(daemon.cache.parent, options.sources)
         with daemon.connect() as client:
             for path in paths:
                 client.compile(path)

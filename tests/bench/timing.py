@@ -1,15 +1,15 @@
-"""Times runners against each other, in interleaved turns."""
+"""Times calls, and runners against each other, in interleaved turns."""
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
-from runners import Runner
+import numpy as np
 
 THREADS_FOLDER = Path("/proc/self/task")
 MOST_PAUSE_SECONDS = 0.5
@@ -26,6 +26,36 @@ class Pace:
 
 FULL = Pace(rounds=5, turn_seconds=0.07)
 QUICK = Pace(rounds=3, turn_seconds=0.015)
+
+
+@dataclass(frozen=True)
+class Runner:
+    time: Callable[[int], list[float]]  # Runs so many times; returns the seconds that each took.
+    output: Callable[[], np.ndarray]
+
+
+def timed(call: Callable, *arguments: object, **options: object) -> tuple[float, object]:
+    """The seconds and the result, which is freed only after the clock has stopped."""
+    start = time.perf_counter()
+    result = call(*arguments, **options)
+    return time.perf_counter() - start, result
+
+
+def seconds_of(call: Callable, *arguments: object) -> float:
+    return timed(call, *arguments)[0]
+
+
+def time_calls(call: Callable[[], object], repeat: int) -> list[float]:
+    seconds = []
+    for _ in range(repeat):
+        start = time.perf_counter()
+        call()
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def timed_from_python(call: Callable[[], object], output: Callable[[], np.ndarray]) -> Runner:
+    return Runner(lambda repeat: time_calls(call, repeat), output)
 
 
 def running_threads() -> int:

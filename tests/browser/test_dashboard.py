@@ -4,14 +4,13 @@ import os
 
 import numpy as np
 import pytest
-from e2e.conftest import short_directory
 from selenium.webdriver import Keys
 
 import scripts
-from certificates import make_certificates
-from processes import Daemon, free_port, run_kiln, until
-from test_dashboard_calls import MATMUL, floats
-from test_programs import LAYERS
+from arrays import floats
+from processes import free_port, run_kiln, temporary_daemon, until
+from program_text import LAYERS
+from scripts import MATMUL
 from website import link_to
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>"
@@ -41,18 +40,13 @@ return [...known].map(([key, text]) => {
 @pytest.fixture(scope="module")
 def busy(private_environment):
     """A daemon that has compiled and run a few kernels, with their keys."""
-    with short_directory() as directory:
-        daemon = Daemon(directory)
-        try:
-            with daemon.connect() as client:
-                matmul, program = client.compile(MATMUL)["f"], client.compile(LAYERS, opt=1)["main"]
-                matmul.time(floats(16, 32), floats(32, 64), floats(16, 64), repeat=20)
-                program(floats(4), floats(4))
-                unscheduled = client.compile(MATMUL, opt=1)["f"]
-                daemon.keys = {"matmul": matmul.key, "main": program.key, "opt1": unscheduled.key}
-                yield daemon
-        finally:
-            daemon.kill()
+    with temporary_daemon() as daemon, daemon.connect() as client:
+        matmul, program = client.compile(MATMUL)["f"], client.compile(LAYERS, opt=1)["main"]
+        matmul.time(floats(16, 32), floats(32, 64), floats(16, 64), repeat=20)
+        program(floats(4), floats(4))
+        unscheduled = client.compile(MATMUL, opt=1)["f"]
+        daemon.keys = {"matmul": matmul.key, "main": program.key, "opt1": unscheduled.key}
+        yield daemon
 
 
 def visit(tab, daemon, fragment=None):
@@ -154,14 +148,17 @@ def test_the_playground_marks_a_mistake_where_it_is_and_compiles_the_mended_scri
     tab.find(".editor", "y[0] = 2")
 
 
-def test_a_token_signs_in_over_tls_and_what_users_named_stays_text(tab, start_daemon, tmp_path):
-    pki, tokens = make_certificates(tmp_path), tmp_path / "tokens.toml"
+def test_a_token_signs_in_over_tls_and_what_users_named_stays_text(
+    tab, start_daemon, pki, tmp_path
+):
+    tokens = tmp_path / "tokens.toml"
     tokens.write_text(
         f'["{MARKUP}"]\ntoken = "all"\nrights = ["compile", "launch", "admin"]\n'
         '[serving]\ntoken = "few"\nrights = ["launch"]\n'
     )
     daemon = start_daemon(
-        *("--tls-cert", pki.server_cert, "--tls-key", pki.server_key, "--tokens", tokens),
+        *pki.daemon_flags,
+        *("--tokens", tokens),
         address=f"127.0.0.1:{free_port()}",
         credentials={"server_ca": pki.ca, "token": "all"},
     )

@@ -17,9 +17,9 @@ import pytest
 import yaml
 
 import kiln
-from processes import Valkey, until
+from checkout import ROOT
+from processes import Valkey, short_directory, until
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 CLUSTER_CONFIG = DEPLOY / "kubernetes/kilnd.toml"
 SETTINGS = tomllib.loads(CLUSTER_CONFIG.read_text())
@@ -70,8 +70,8 @@ def serving(config, cache, *flags, **environment):
 
 @pytest.fixture(scope="module")
 def folder():
-    with tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as path:
-        yield Path(path)
+    with short_directory() as path:
+        yield path
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,7 @@ class Pod:
             each["name"]: (secrets / each["valueFrom"]["secretKeyRef"]["key"]).read_text()
             for each in spec["containers"][0]["env"]
         }
-        flags = ["--listen", "127.0.0.1:0", "--cluster-cache", valkey.url]
+        flags = ["--listen", "127.0.0.1:0", *valkey.daemon_flags]
         daemon = serving(self._mount / "kilnd.toml", directory / "cache", *flags, **environment)
         self.address, self.url = stack.enter_context(daemon)
 
@@ -218,7 +218,7 @@ def test_the_hosts_config_takes_its_commented_settings(secrets, valkey, tmp_path
     config = shutil.copytree(secrets, tmp_path / "etc") / "kilnd.toml"
     config.write_text(re.sub(r"(?m)^# (?=[\w-]+ = )", "", (DEPLOY / "kilnd.toml").read_text()))
     environment = dict(line.split("=") for line in (secrets / "cluster.env").read_text().split())
-    flags = ["--listen", "127.0.0.1:0", "--cluster-cache", valkey.url]
+    flags = ["--listen", "127.0.0.1:0", *valkey.daemon_flags]
     with serving(config, tmp_path / "cache", *flags, **environment) as (address, url):
         token = (secrets / "admin-token").read_text()
         with kiln.connect(address, token=token, server_ca=secrets / "ca.crt") as client:

@@ -17,6 +17,10 @@ class Certificates:
     other_ca: Path
     other_key: Path
 
+    @property
+    def daemon_flags(self):
+        return "--tls-cert", self.server_cert, "--tls-key", self.server_key
+
 
 def make_certificates(directory):
     """The server's certificate is for localhost and 127.0.0.1, and the client's names "alice"."""

@@ -2,20 +2,13 @@ import contextlib
 import functools
 import json
 import shlex
-import tempfile
-from pathlib import Path
+import struct
 
 import pytest
 
 import scripts
-from processes import Daemon, Valkey, alive, run_kiln, until
-
-
-@contextlib.contextmanager
-def short_directory():
-    """pytest's own directories are too long to hold a socket."""
-    with tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as path:
-        yield Path(path)
+from certificates import make_certificates
+from processes import Valkey, alive, install, run_kiln, short_directory, temporary_daemon, until
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -50,13 +43,7 @@ def transport(request, monkeypatch):
 def start_daemon():
     """Starts daemons with empty caches."""
     with contextlib.ExitStack() as stack:
-
-        def start(*flags, **options):
-            daemon = Daemon(stack.enter_context(short_directory()), *flags, **options)
-            stack.callback(daemon.kill)
-            return daemon
-
-        yield start
+        yield lambda *flags, **options: stack.enter_context(temporary_daemon(*flags, **options))
 
 
 @pytest.fixture
@@ -84,10 +71,8 @@ def valkey(start_valkey):
 @pytest.fixture(scope="session")
 def shared_daemon(private_environment):
     """For tests that neither harm the daemon nor count what it does."""
-    with short_directory() as directory:
-        daemon = Daemon(directory)
+    with temporary_daemon() as daemon:
         yield daemon
-        daemon.kill()
 
 
 @pytest.fixture
@@ -119,3 +104,20 @@ def cli(shared_daemon, cli_for):
 @pytest.fixture
 def basics(client):
     return client.compile(scripts.BASICS)
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory):
+    """For tests that leave the files as they are."""
+    return make_certificates(tmp_path_factory.mktemp("pki"))
+
+
+@pytest.fixture(scope="session")
+def upgrade(tmp_path_factory):
+    """A kilnd whose compiler has another build id."""
+    kilnd = install(tmp_path_factory.mktemp("upgrade") / "bin")
+    note = struct.pack("<III", 4, 20, 3) + b"GNU\0"
+    with kilnd.with_name("kiln-worker").open("r+b") as worker:
+        worker.seek(worker.read(1 << 16).index(note) + len(note))
+        worker.write(b"the next version")
+    return kilnd

@@ -1,6 +1,11 @@
 """The programs that the clients' tests compile."""
 
-import hashlib
+import numpy as np
+
+from program_text import cite, vector
+
+# Several requests' worth, and not a whole number of them.
+BIAS = np.random.default_rng(0).random(700_001, np.float32)
 
 _KERNELS = """\
 @I.ir_module
@@ -42,12 +47,11 @@ SHAPES = f"""{_KERNELS}
 
 def biased(weight):
     """A program that adds a vector, which it cites by its hash."""
-    tensor = f'R.Tensor(({len(weight)},), "float32")'
-    cited = f'R.str("{hashlib.sha256(weight.tobytes()).hexdigest()}")'
+    tensor = vector(len(weight))
     return f"""{_KERNELS}
     @R.function
     def forward(x: {tensor}):
-        bias = R.call_pure_packed("kiln.weight", {cited}, ty_args={tensor})
+        bias = {cite(weight)}
         y = R.call_tir(Module.add, (x, bias), out_ty={tensor})
         return y
 """

@@ -8,14 +8,23 @@ import numpy as np
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
-def kernel(body, **tensors):
+def script(body, **tensors):
+    """A function of those arrays, whose body starts on line 4."""
     parameters = (f'{name}: T.Buffer({a.shape}, "{a.dtype}")' for name, a in tensors.items())
-    return f"""from tvm.tirx.layout import S, laneid, warpid
+    return f"""from tvm.tirx.layout import R, S, laneid, tid_in_wg, tx, warpid
 @T.prim_func
 def f({", ".join(parameters)}):
-    T.device_entry()
 {indent(dedent(body).strip(), "    ")}
 """
+
+
+def run(client, body, target="sim", **tensors):
+    client.compile(script(body, **tensors), target=target)["f"](*tensors.values())
+
+
+def kernel(body, **tensors):
+    """A script that is all one launch. Its body starts on line 5."""
+    return script(f"T.device_entry()\n{dedent(body).strip()}", **tensors)
 
 
 def launch(client, body, target="sim", **tensors):

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from textwrap import dedent
@@ -23,6 +25,13 @@ def until(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return value
+
+
+@contextlib.contextmanager
+def short_directory():
+    """pytest's own directories are too long to hold a socket."""
+    with tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as path:
+        yield Path(path)
 
 
 def _stat(pid):
@@ -44,6 +53,26 @@ def proc_status(task):
     """The fields of /proc/TASK/status."""
     lines = Path(f"/proc/{task}/status").read_text().splitlines()
     return {name: value.strip() for name, value in (line.split(":", 1) for line in lines)}
+
+
+def memory_bytes(pid, field):
+    """`field` is one of its status, such as VmRSS."""
+    return int(proc_status(pid)[field].split()[0]) << 10
+
+
+def threads_of(pid):
+    return [int(thread) for thread in os.listdir(f"/proc/{pid}/task")]
+
+
+def freeze(pid):
+    """A process may run on for a moment after the signal is sent."""
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: proc_status(pid)["State"].startswith("T"))
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    until(lambda: not alive(pid))
 
 
 def children(parent, name=""):
@@ -88,6 +117,15 @@ def output_of(process):
 def run_kiln(*arguments, **options):
     command = ["kiln", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
+
+
+def install(directory):
+    """Copies the daemon's three programs, and returns the new kilnd."""
+    directory.mkdir()
+    for name in ("kilnd", "kiln-worker", "kiln-executor"):
+        shutil.copyfile(Path(shutil.which("kilnd")).resolve().with_name(name), directory / name)
+        (directory / name).chmod(0o755)
+    return directory / "kilnd"
 
 
 class Daemon:
@@ -150,6 +188,11 @@ class Daemon:
         for worker in children(self.pid, "worker"):
             os.kill(worker, signal.SIGSTOP)
 
+    def resume(self):
+        """Undoes `stall`."""
+        for worker in children(self.pid, "worker"):
+            os.kill(worker, signal.SIGCONT)
+
     def spinning_executor(self):
         """Waits for an executor to be well into a kernel."""
         return until(
@@ -160,6 +203,17 @@ class Daemon:
         assert self._process.poll() is None, f"kilnd exited: {self.log.read_text()[-2000:]}"
         with contextlib.suppress(kiln.UnavailableError):
             return self.status().pid == self.pid
+
+
+@contextlib.contextmanager
+def temporary_daemon(*flags, **options):
+    """A Daemon with an empty cache, in a directory of its own."""
+    with short_directory() as directory:
+        daemon = Daemon(directory, *flags, **options)
+        try:
+            yield daemon
+        finally:
+            daemon.kill()
 
 
 def free_port():
@@ -177,6 +231,8 @@ class Valkey:
     def __init__(self, directory, *flags, port=None):
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
+        # With the default timeout, a loaded machine would be taken for a slow store.
+        self.daemon_flags = ("--cluster-cache", self.url, "--cluster-timeout", "20")
         self._directory = directory
         self._socket = directory / f"valkey-{self.port}.sock"
         self._flags = flags

@@ -98,11 +98,22 @@ def sha256(array):
     return hashlib.sha256(array.tobytes()).hexdigest()
 
 
-def cite(array, extent=None):
-    tensor = vector(array.size if extent is None else extent)
+def cite(array, shape=None):
+    tensor = f'R.Tensor({shape or array.shape}, "{array.dtype}")'
     return f'R.call_pure_packed("kiln.weight", R.str("{sha256(array)}"), ty_args={tensor})'
 
 
 def line_of(source, text):
     [line] = (number for number, line in enumerate(source.splitlines(), 1) if text in line)
     return line
+
+
+LAYERS = program(
+    f"x: {VECTOR}, y: {VECTOR}",
+    f"""
+    a = {call("add", "x", "y")}
+    b = {call("scale", "a", "R.prim_value(T.float32(3))")}
+    c = {call("add", "b", "x")}
+    return c
+    """,
+)

@@ -54,6 +54,39 @@ def wrong(y: T.Buffer((1,), "float32")):
     y[0] = missing
 """
 
+MATMUL = """\
+m = TypeVar("m")
+@T.prim_func
+def f(A: T.Buffer((m, 32)), B: T.Buffer((32, 64)), C: T.Buffer((m, 64))):
+    T.func_attr({"tirx.noalias": True})
+    for i, j, k in T.grid(m, 64, 32):
+        with T.sblock("c"):
+            vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+            with T.init():
+                C[vi, vj] = T.float32(0)
+            C[vi, vj] += A[vi, vk] * B[vk, vj]
+"""
+
+# For a GPU: a launch of clusters, and one whose blocks all run at once.
+GRIDS = """
+@I.ir_module
+class Module:
+    @T.prim_func
+    def pairs[n](y: T.Buffer((n,), "int32")):
+        T.device_entry()
+        block = T.cta_id([n])
+        rank = T.cta_id_in_cluster([2])
+        y[block] = rank
+
+    @T.prim_func
+    def mirror[n](x: T.Buffer((n,), "int32"), y: T.Buffer((n,), "int32")):
+        T.device_entry()
+        block = T.cta_id([n])
+        x[block] = block
+        T.cuda.grid_sync()
+        y[block] = x[n - 1 - block]
+"""
+
 
 def function(parameters, *lines, result=""):
     """A function `f`, whose first line is line 3."""

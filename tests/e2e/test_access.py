@@ -12,8 +12,7 @@ import pytest
 import kiln
 import scripts
 from certificates import make_certificates
-from conftest import short_directory
-from processes import PATIENCE, Daemon, free_port, run_kiln
+from processes import PATIENCE, free_port, run_kiln, temporary_daemon
 
 RIGHTS = ("compile", "launch", "admin")
 
@@ -46,26 +45,17 @@ def assert_refused(address, error, code, words, **credentials):
 
 
 @pytest.fixture(scope="module")
-def pki(tmp_path_factory):
-    return make_certificates(tmp_path_factory.mktemp("pki"))
-
-
-@pytest.fixture(scope="module")
-def secured(pki, private_environment):
+def secured(pki, private_environment, tmp_path_factory):
     """A daemon behind TLS, with a token for each right."""
-    with short_directory() as directory:
-        tokens = directory / "tokens.toml"
-        tokens.write_text(
-            "".join(f'[{r}]\ntoken = "{token(r)}"\nrights = ["{r}"]\n' for r in RIGHTS)
-        )
-        daemon = Daemon(
-            directory,
-            *("--tls-cert", pki.server_cert, "--tls-key", pki.server_key, "--tokens", tokens),
-            address=f"127.0.0.1:{free_port()}",
-            credentials={"server_ca": pki.ca, "token": token("admin")},
-        )
+    tokens = tmp_path_factory.mktemp("secured") / "tokens.toml"
+    tokens.write_text("".join(f'[{r}]\ntoken = "{token(r)}"\nrights = ["{r}"]\n' for r in RIGHTS))
+    with temporary_daemon(
+        *pki.daemon_flags,
+        *("--tokens", tokens),
+        address=f"127.0.0.1:{free_port()}",
+        credentials={"server_ca": pki.ca, "token": token("admin")},
+    ) as daemon:
         yield daemon
-        daemon.kill()
 
 
 @pytest.fixture
@@ -93,7 +83,8 @@ def test_mutual_tls_admits_only_the_cas_clients(pki, start_daemon, trusting):
     alice = {"client_cert": pki.client_cert, "client_key": pki.client_key}
     stranger = {"client_cert": pki.other_ca, "client_key": pki.other_key}
     daemon = start_daemon(
-        *("--tls-cert", pki.server_cert, "--tls-key", pki.server_key, "--tls-client-ca", pki.ca),
+        *pki.daemon_flags,
+        *("--tls-client-ca", pki.ca),
         address=f"127.0.0.1:{free_port()}",
         credentials=alice,
     )
@@ -197,7 +188,7 @@ def test_the_users_daemon_needs_no_credentials(home, monkeypatch):
 def test_a_client_reconnects_with_its_renewed_certificate(start_daemon, tmp_path):
     current, renewed = make_certificates(tmp_path / "now"), make_certificates(tmp_path / "next")
     daemon = start_daemon(
-        *("--tls-cert", current.server_cert, "--tls-key", current.server_key),
+        *current.daemon_flags,
         *("--tls-client-ca", current.ca),
         address=f"127.0.0.1:{free_port()}",
         credentials={

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import gc
 import os
-import signal
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import pytest
 import graphs
 import kiln
 import scripts
-from processes import PATIENCE, children, until
+from processes import PATIENCE, until
 
 
 def in_a_loop(test):
@@ -112,8 +111,7 @@ async def test_compiles_overlap_and_one_can_be_cancelled(start_daemon):
             await soon(lambda: daemon.jobs() == len(tasks))
         await cancelled(tasks.pop())
         await soon(lambda: daemon.jobs() == 2)
-        for worker in children(daemon.pid, "worker"):
-            os.kill(worker, signal.SIGCONT)
+        daemon.resume()
         modules = await asyncio.gather(*tasks)
         assert [module["fill"].origin for module in modules] == ["compiled"] * 2
         assert (await client.compile(sources[2]))["fill"].origin == "compiled"

@@ -8,20 +8,7 @@ from numpy.testing import assert_array_equal
 
 import kiln
 import scripts
-
-
-def grid(rows=4, columns=6):
-    return np.arange(rows * columns, dtype=np.float32).reshape(rows, columns)
-
-
-def read_only(array):
-    array.flags.writeable = False
-    return array
-
-
-def unaligned(array):
-    return np.frombuffer(bytearray(b"\0" + array.tobytes()), array.dtype, offset=1).reshape(4, 6)
-
+from arrays import grid, read_only, unaligned
 
 LAYOUTS = {
     "row-major": grid,

@@ -10,9 +10,10 @@ import pytest
 
 import kiln
 import twins
+from checkout import ROOT
 from kiln import builder as kb
 
-TWINS = Path(__file__).parents[1] / "client/twins.txt"
+TWINS = ROOT / "tests/client/twins.txt"
 
 
 def test_a_built_module_is_the_same_as_its_script(client):

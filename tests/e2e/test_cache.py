@@ -9,17 +9,12 @@ import pytest
 
 import kiln
 import scripts
+from outcomes import filled_by
 from processes import children, until
 
 
 def origins(module):
     return [kernel.origin for kernel in module.kernels.values()]
-
-
-def result_of(kernel):
-    y = np.zeros(4, np.int32)
-    kernel(y)
-    return y[0]
 
 
 def cache_files(daemon):
@@ -33,7 +28,7 @@ def test_a_kernel_is_compiled_then_found_in_memory_then_on_disk(daemon):
         found.append(client.compile(scripts.fill(7))["fill"])
         assert [kernel.origin for kernel in found] == ["compiled", "memory", "disk"]
         assert len({kernel.key for kernel in found}) == 1
-        assert result_of(found[-1]) == 7
+        assert filled_by(found[-1]) == 7
         assert client.status().compiles == 0
 
 
@@ -54,7 +49,7 @@ def test_editing_one_function_compiles_one(daemon):
         client.compile(scripts.fills([1, 2, 3]))
         edited = client.compile(scripts.fills([1, 9, 3]))
         assert origins(edited) == ["memory", "compiled", "memory"]
-        assert [result_of(kernel) for kernel in edited.kernels.values()] == [1, 9, 3]
+        assert [filled_by(kernel) for kernel in edited.kernels.values()] == [1, 9, 3]
 
 
 def test_a_renamed_kernel_hits_and_fails_in_its_own_names_and_lines(client):
@@ -73,7 +68,7 @@ def test_a_handle_survives_a_restart(daemon):
         handle = client.compile(scripts.fill(7)).handle
     daemon.restart()
     with daemon.connect() as client:
-        assert result_of(client.open(handle)["fill"]) == 7
+        assert filled_by(client.open(handle)["fill"]) == 7
         with pytest.raises(kiln.NotFoundError):
             client.open("0" * 64)
         with pytest.raises(kiln.InvalidArgumentError):
@@ -89,7 +84,7 @@ def test_the_disk_stays_within_its_budget(start_daemon):
         assert client.status().disk.evictions > 0
         assert sum(path.stat().st_size for path in cache_files(daemon)) <= 64 << 10
         daemon.restart()
-        assert result_of(first) == 0
+        assert filled_by(first) == 0
 
 
 @pytest.mark.parametrize(
@@ -105,7 +100,7 @@ def test_damaged_entries_are_counted_misses(daemon, damage):
             path.write_bytes(damage(path.read_bytes()))
         daemon.start()
         kernel = client.compile(scripts.fill(7))["fill"]
-        assert (kernel.origin, result_of(kernel)) == ("compiled", 7)
+        assert (kernel.origin, filled_by(kernel)) == ("compiled", 7)
         assert client.status().disk.errors > 0
         daemon.restart()
         assert client.compile(scripts.fill(7))["fill"].origin == "disk"
@@ -119,4 +114,4 @@ def test_killed_workers_are_replaced(daemon):
         for worker in workers:
             os.kill(worker, signal.SIGKILL)
         until(lambda: not set(workers) & set(children(daemon.pid)))
-        assert result_of(client.compile(scripts.fill(2))["fill"]) == 2
+        assert filled_by(client.compile(scripts.fill(2))["fill"]) == 2

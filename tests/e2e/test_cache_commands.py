@@ -47,10 +47,7 @@ def test_explain_finds_the_line_that_differs(daemon, cli, compiled):
     assert "shift.py:11: " in text
     with daemon.connect() as client:
         explanation = client.explain(Path("shift.py"))["scale"]
-    assert ("+" in explanation.difference.a.text, "*" in explanation.difference.b.text) == (
-        True,
-        True,
-    )
+    assert "+" in explanation.difference.a.text and "*" in explanation.difference.b.text
     assert f"{explanation}\n" == text
     Path("wrong.py").write_text(scripts.MISTAKE)
     assert "wrong.py:3" in cli("explain wrong.py", code=3)
@@ -81,7 +78,7 @@ def test_evict_removes_nothing_on_a_doubtful_command(cli, compiled, choice):
 
 
 def test_evict_by_id_reaches_the_cluster_unless_told(start_daemon, valkey, cli_for):
-    cli = cli_for(start_daemon("--cluster-cache", valkey.url))
+    cli = cli_for(start_daemon(*valkey.daemon_flags))
     Path("scale.py").write_text(SCALE)
     key = cli("compile scale.py --json")["kernels"][0]["key"]
     for choice, origin in [
@@ -175,5 +172,5 @@ def test_evict_refuses_an_id_that_names_several(daemon, cli, compiled):
 
 def test_evict_with_the_store_down_blames_the_store(start_daemon, valkey, cli_for):
     valkey.kill()
-    cli = cli_for(start_daemon("--cluster-cache", valkey.url))
+    cli = cli_for(start_daemon(*valkey.daemon_flags))
     assert "--no-cluster" in cli("cache evict abcd --json", code=1)["error"]["message"]

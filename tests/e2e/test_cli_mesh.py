@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from checkout import ROOT
+
 A = np.arange(15, dtype=np.float32).reshape(3, 5)
 B = np.arange(10, dtype=np.float32).reshape(5, 2) - 4
 RUN = "run matmul.py --opt 1 A=a.npy B=b.npy"
@@ -36,7 +38,7 @@ class Module:
 
 @pytest.fixture(autouse=True)
 def sample_files(cli):
-    shutil.copy(Path(__file__).parents[2] / "examples/matmul.py", ".")
+    shutil.copy(ROOT / "examples/matmul.py", ".")
     Path("program.py").write_text(PROGRAM)
     np.save("a.npy", A)
     np.save("b.npy", B)

@@ -9,13 +9,12 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import kiln
 import scripts
 from balancer import Balancer
-from certificates import make_certificates
+from outcomes import filled_by
 from processes import free_port, run_kiln, until
 from website import Site, link_to
 
@@ -32,6 +31,17 @@ def join(start_daemon, valkey):
     return start
 
 
+@pytest.fixture
+def start_tls_store(start_valkey, pki):
+    def start(*flags):
+        """Returns the store, and the port on which it speaks TLS."""
+        port = free_port()
+        tls = ("--tls-cert-file", pki.server_cert, "--tls-key-file", pki.server_key)
+        return start_valkey("--tls-port", port, *tls, "--tls-auth-clients", "no", *flags), port
+
+    return start
+
+
 def fill(daemon, value):
     """Compiles and runs a kernel, and returns its origin."""
     with daemon.connect() as client:
@@ -39,9 +49,7 @@ def fill(daemon, value):
 
 
 def checked(module, value):
-    y = np.zeros(4, "int32")
-    module["fill"](y)
-    assert list(y) == [value] * 4
+    assert filled_by(module["fill"]) == value
     return module["fill"].origin
 
 
@@ -248,10 +256,8 @@ def test_a_store_that_takes_no_writes_is_read_and_later_caught_up(join, valkey, 
     until(lambda: len(valkey.keys("*.kernel")) == 2 and is_up(daemon))
 
 
-def test_rediss_checks_the_certificate_and_the_password(join, start_valkey, tmp_path):
-    pki, port = make_certificates(tmp_path), free_port()
-    tls = ("--tls-cert-file", pki.server_cert, "--tls-key-file", pki.server_key)
-    start_valkey("--tls-port", port, *tls, "--tls-auth-clients", "no", "--requirepass", "p@ss/word")
+def test_rediss_checks_the_certificate_and_the_password(join, start_tls_store, pki):
+    _, port = start_tls_store("--requirepass", "p@ss/word")
     url, trust = f"rediss://:p%40ss%2Fword@localhost:{port}/3", ("--cluster-ca", pki.ca)
     first = join(*trust, url=url)
     second = join(*trust, "--cluster-password", "p@ss/word", url=f"rediss://127.0.0.1:{port}/3")
@@ -268,10 +274,8 @@ def test_rediss_checks_the_certificate_and_the_password(join, start_valkey, tmp_
         assert cause in state and ("KILN_CLUSTER_PASSWORD" in state) == cause.isupper()
 
 
-def test_a_daemon_that_is_stopped_in_a_call_keeps_its_tls_connection(join, start_valkey, tmp_path):
-    pki, port = make_certificates(tmp_path), free_port()
-    tls = ("--tls-cert-file", pki.server_cert, "--tls-key-file", pki.server_key)
-    store = start_valkey("--tls-port", port, *tls, "--tls-auth-clients", "no")
+def test_a_daemon_that_is_stopped_in_a_call_keeps_its_tls_connection(join, start_tls_store, pki):
+    store, port = start_tls_store()
     daemon = join("--cluster-ca", pki.ca, url=f"rediss://localhost:{port}")
     store.command("CLIENT", "PAUSE", 60_000, "WRITE")
     until(lambda: b"blocked_clients:0" not in store.command("INFO", "clients"))
@@ -283,10 +287,8 @@ def test_a_daemon_that_is_stopped_in_a_call_keeps_its_tls_connection(join, start
     assert "going on without" not in daemon.log.read_text()
 
 
-def test_rediss_refuses_a_certificate_for_another_host(join, start_valkey, tmp_path):
-    pki, port = make_certificates(tmp_path), free_port()
-    tls = ("--tls-cert-file", pki.server_cert, "--tls-key-file", pki.server_key)
-    start_valkey("--tls-port", port, *tls, "--tls-auth-clients", "no", "--bind", "127.0.0.2")
+def test_rediss_refuses_a_certificate_for_another_host(join, start_tls_store, pki):
+    _, port = start_tls_store("--bind", "127.0.0.2")
     daemon = join("--cluster-ca", pki.ca, url=f"rediss://127.0.0.2:{port}")
     assert "mismatch" in daemon.status().cluster_state
 

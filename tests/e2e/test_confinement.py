@@ -13,18 +13,10 @@ import pytest
 
 import kiln
 import scripts
-from processes import children, proc_status, until
+from processes import children, memory_bytes, proc_status, threads_of, until
 
 MIB = 1 << 20
 SECCOMP_FILTER = "2"
-
-
-def threads(pid):
-    return [int(thread) for thread in os.listdir(f"/proc/{pid}/task")]
-
-
-def anonymous_bytes(pid):
-    return int(proc_status(pid)["RssAnon"].split()[0]) << 10
 
 
 @contextlib.contextmanager
@@ -38,9 +30,9 @@ def first_session(daemon):
 
 def test_every_thread_of_every_child_is_confined(daemon):
     with first_session(daemon) as (client, executor):
-        assert len(threads(executor)) > client.status().cpu_threads
+        assert len(threads_of(executor)) > client.status().cpu_threads
         for child in [executor, *until(lambda: children(daemon.pid, "worker"))]:
-            for status in map(proc_status, threads(child)):
+            for status in map(proc_status, threads_of(child)):
                 assert (status["Seccomp"], status["NoNewPrivs"]) == (SECCOMP_FILTER, "1")
         limits = Path(f"/proc/{executor}/limits").read_text().splitlines()
         assert "unlimited" not in next(line for line in limits if "address space" in line)
@@ -69,7 +61,7 @@ def test_children_are_programs_of_their_own_with_nothing_of_the_daemons(home):
 
 def test_workers_give_way_to_the_daemon_and_executors_do_not(daemon):
     def niceness(pid):
-        return max(os.getpriority(os.PRIO_PROCESS, thread) for thread in threads(pid))
+        return max(os.getpriority(os.PRIO_PROCESS, thread) for thread in threads_of(pid))
 
     own = os.getpriority(os.PRIO_PROCESS, daemon.pid)
     with first_session(daemon) as (_, executor):
@@ -79,20 +71,20 @@ def test_workers_give_way_to_the_daemon_and_executors_do_not(daemon):
 
 def test_tiny_tensors_count_for_what_they_cost(start_daemon):
     with first_session(start_daemon("--session-memory", "1M")) as (client, executor):
-        before, tensors = anonymous_bytes(executor), []
+        before, tensors = memory_bytes(executor, "RssAnon"), []
         with pytest.raises(kiln.LaunchError, match="session-memory"):
             while True:
                 tensors.append(client.zeros((1,) * 16, "int8"))
         assert len(tensors) > 500
-        assert anonymous_bytes(executor) - before <= MIB
+        assert memory_bytes(executor, "RssAnon") - before <= MIB
 
 
 def test_freed_tensors_leave_the_executor(start_daemon):
     with first_session(start_daemon("--session-memory", "64M")) as (client, executor):
-        before = anonymous_bytes(executor)
+        before = memory_bytes(executor, "RssAnon")
         small = [client.zeros(MIB // 2, "int8") for _ in range(120)]
         # These keep the heap from shrinking.
         small = small[::20]
         large = client.zeros(56 * MIB // 8, "int64")
         client.compile(scripts.BASICS)["ramp"](large)
-        assert 56 * MIB < anonymous_bytes(executor) - before <= 72 * MIB
+        assert 56 * MIB < memory_bytes(executor, "RssAnon") - before <= 72 * MIB

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -13,7 +12,7 @@ import pytest
 
 import kiln
 import scripts
-from processes import alive, output_of, python, run_kiln, until
+from processes import free_port, kill, output_of, python, run_kiln
 
 
 @pytest.fixture
@@ -25,9 +24,7 @@ def silent_address():
 
 @pytest.fixture
 def tcp_daemon(start_daemon):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    return start_daemon(address=address)
+    return start_daemon(address=f"127.0.0.1:{free_port()}")
 
 
 def test_many_processes_start_one_daemon(home):
@@ -49,8 +46,7 @@ def test_many_processes_start_one_daemon(home):
 def test_the_users_daemon_is_started_again_when_it_has_gone(home):
     with kiln.connect() as client:
         first = client.status().pid
-        os.kill(first, signal.SIGKILL)
-        until(lambda: not alive(first))
+        kill(first)
         assert client.status().pid != first
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import scripts
-from certificates import make_certificates
 from processes import free_port, run_kiln, until
 from website import Site, link_to
 
@@ -19,11 +18,6 @@ CALLS = {
     "launch": {"Measure"},
     "admin": {"List", "Describe", "ShowKernel", "ExplainKernel", "ProfileKernel", "Measure"},
 }
-
-
-@pytest.fixture(scope="module")
-def pki(tmp_path_factory):
-    return make_certificates(tmp_path_factory.mktemp("pki"))
 
 
 @pytest.fixture
@@ -104,7 +98,8 @@ def test_tokens_have_the_same_rights_and_probes_need_no_tls(on_tcp, pki, tmp_pat
     tokens = tmp_path / "tokens.toml"
     tokens.write_text("".join(f'[{r}]\ntoken = "{r}-key"\nrights = ["{r}"]\n' for r in CALLS))
     daemon = on_tcp(
-        *("--tls-cert", pki.server_cert, "--tls-key", pki.server_key, "--tokens", tokens),
+        *pki.daemon_flags,
+        *("--tokens", tokens),
         credentials={"server_ca": pki.ca, "token": "launch-key"},
     )
     link = link_to(daemon, "--server-ca", pki.ca, "--token", "compile-key")
@@ -140,7 +135,8 @@ def test_a_client_certificate_names_the_tenant(on_tcp, pki):
         "client_key": pki.client_key,
     }
     daemon = on_tcp(
-        *("--tls-cert", pki.server_cert, "--tls-key", pki.server_key, "--tls-client-ca", pki.ca),
+        *pki.daemon_flags,
+        *("--tls-client-ca", pki.ca),
         credentials=credentials,
     )
     link = link_to(daemon, *(f"--{k.replace('_', '-')}={v}" for k, v in credentials.items()))

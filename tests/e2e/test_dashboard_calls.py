@@ -1,30 +1,15 @@
 """What the dashboard's calls say of a daemon and its kernels."""
 
-import numpy as np
 import pytest
 
 import kiln
 import scripts
+from arrays import floats
 from processes import until
-from test_gpu_driver import machine
-from test_programs import LAYERS
+from program_text import LAYERS
+from scripts import MATMUL
+from stand_in_host import machine
 from website import Site, link_to
-
-MATMUL = scripts.function(
-    "A: T.Buffer((m, 32)), B: T.Buffer((32, 64)), C: T.Buffer((m, 64))",
-    'T.func_attr({"tirx.noalias": True})',
-    "for i, j, k in T.grid(m, 64, 32):",
-    '    with T.sblock("c"):',
-    '        vi, vj, vk = T.axis.remap("SSR", [i, j, k])',
-    "        with T.init():",
-    "            C[vi, vj] = T.float32(0)",
-    "        C[vi, vj] += A[vi, vk] * B[vk, vj]",
-)
-MATMUL = f'm = TypeVar("m")\n{MATMUL}'
-
-
-def floats(*shape):
-    return np.ones(shape, np.float32)
 
 
 def site_of(daemon):
@@ -210,15 +195,7 @@ def test_a_miss_is_explained_by_the_kernels_that_came_before_it(daemon):
 
 def test_replicas_that_share_the_secret_see_each_other(start_daemon, valkey):
     def join(secret):
-        flags = (
-            "--cluster-cache",
-            valkey.url,
-            "--cluster-timeout",
-            "20",
-            "--cluster-secret",
-            secret,
-        )
-        return start_daemon(*flags)
+        return start_daemon(*valkey.daemon_flags, "--cluster-secret", secret)
 
     stranger, first, second = join("a guess"), join("the secret"), join("the secret")
     site = site_of(first)

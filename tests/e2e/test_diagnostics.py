@@ -6,6 +6,7 @@ import pytest
 
 import kiln
 import scripts
+from outcomes import mistakes
 
 Y = 'y: T.Buffer((4,), "int32")'
 
@@ -28,12 +29,6 @@ class Module:
             for j in T.thread_binding(2, thread="threadIdx.x"):
                 y[i * 2 + j] = 2
 """
-
-
-def mistakes(call, *args, **options):
-    with pytest.raises(kiln.CompileError) as caught:
-        call(*args, **options)
-    return caught.value
 
 
 def test_every_mistake_is_shown_alike_by_the_client_and_the_command(client, cli):

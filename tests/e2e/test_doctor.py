@@ -3,8 +3,8 @@
 import json
 import subprocess
 import tomllib
-from pathlib import Path
 
+from checkout import ROOT
 from processes import run_kiln
 
 
@@ -46,14 +46,14 @@ def test_a_cache_only_daemon_is_not_blamed_for_a_miss(start_daemon):
 
 
 def test_the_daemons_own_findings_are_shown(start_daemon, valkey):
-    daemon = start_daemon("--cluster-cache", valkey.url, "--cluster-secret", "s" * 32)
+    daemon = start_daemon(*valkey.daemon_flags, "--cluster-secret", "s" * 32)
     assert verdicts(examine("--address", daemon.address))["cluster"] == "ok"
     valkey.kill()
     assert verdicts(examine("--address", daemon.address))["cluster"] == "warning"
 
 
 def test_the_version_is_the_projects():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert run_kiln("--version").stdout == f"kiln {project['version']}\n"
     assert (
         subprocess.check_output(["kilnd", "--version"], text=True)

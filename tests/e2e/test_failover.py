@@ -13,6 +13,7 @@ import pytest
 import kiln
 import scripts
 from balancer import Balancer
+from outcomes import filled_by
 from processes import alive, free_port, output_of, python, run_kiln, until
 
 on_both_transports = pytest.mark.parametrize("start_replicas", ["tcp", "mailbox"], indirect=True)
@@ -41,12 +42,6 @@ def dead_address():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{unheard.getsockname()[1]}"
-
-
-def result_of(module):
-    y = np.zeros(4, np.int32)
-    module["fill"](y)
-    return y[0]
 
 
 def serves(daemon):
@@ -113,7 +108,7 @@ def test_a_compile_outlives_its_daemon(start_daemon, blow, tmp_path):
         until(lambda: doomed.jobs() == 2)
         start_daemon(address=heir)
         os.kill(doomed.pid, blow)
-        assert result_of(module.result()) == 1
+        assert filled_by(module.result()["fill"]) == 1
         assert "[2, 2, 2, 2]" in command.result().stdout
 
 
@@ -127,19 +122,23 @@ def test_a_launch_in_progress_fails_and_its_kernels_move(replicas):
         first.kill()
         assert launch.exception().kind == "disconnected"
         assert second.status().launches == 0
-        assert result_of(module) == 5
+        assert filled_by(module["fill"]) == 5
 
 
 @on_both_transports
 def test_a_rolling_restart_is_invisible_to_a_busy_client(replicas):
+    def has_left(daemon):
+        assert filled_by(module["fill"]) == 5
+        return not alive(daemon.pid)
+
     with kiln.connect(replicas) as client:
         module = client.compile(scripts.fill(5))
         for _ in range(2):
-            assert result_of(module) == 5
+            assert filled_by(module["fill"]) == 5
             daemon = replicas[client.address]
             os.kill(daemon.pid, signal.SIGTERM)
-            until(lambda daemon=daemon: result_of(module) != 5 or not alive(daemon.pid))
-            assert (result_of(module), client.address != daemon.address) == (5, True)
+            until(lambda daemon=daemon: has_left(daemon))
+            assert (filled_by(module["fill"]), client.address != daemon.address) == (5, True)
             daemon.restart()
 
 
@@ -147,10 +146,10 @@ def test_a_rolling_restart_is_invisible_to_a_busy_client(replicas):
 def test_a_new_kernel_runs_though_its_session_has_yet_to_hear_of_the_drain(replicas):
     with kiln.connect(replicas) as client:
         first = replicas[client.address]
-        assert result_of(client.compile(scripts.fill(1))) == 1
+        assert filled_by(client.compile(scripts.fill(1))["fill"]) == 1
         os.kill(first.pid, signal.SIGTERM)
         until(lambda: not serves(first))
-        assert result_of(client.compile(scripts.fill(2))) == 2
+        assert filled_by(client.compile(scripts.fill(2))["fill"]) == 2
 
 
 @on_both_transports

@@ -1,6 +1,5 @@
 """Kernels, clients and daemons that die, and what must survive them."""
 
-import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -10,13 +9,8 @@ import pytest
 
 import kiln
 import scripts
-from processes import alive, children, output_of, python, until
-
-
-def assert_works(module):
-    total = np.array(1)
-    module["count"](total, 2)
-    assert total == 3
+from outcomes import assert_works
+from processes import alive, children, kill, output_of, python, until
 
 
 @pytest.fixture
@@ -162,8 +156,7 @@ def test_an_executor_killed_while_idle_reports_its_tensors_lost(daemon):
         module = client.compile(scripts.BASICS)
         tensor = client.zeros(1)
         for executor in children(daemon.pid, "executor"):
-            os.kill(executor, signal.SIGKILL)
-            until(lambda executor=executor: not alive(executor))
+            kill(executor)
         with pytest.raises(kiln.LaunchError) as caught:
             tensor.numpy()
         assert caught.value.tensors_lost

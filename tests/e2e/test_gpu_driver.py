@@ -1,6 +1,5 @@
 """The code that drives a real card, through a real daemon, against a stand-in for libcuda."""
 
-import contextlib
 import os
 import signal
 from pathlib import Path
@@ -11,48 +10,11 @@ import pytest
 import fault_checks
 import kiln
 import scripts
-from conftest import short_directory
 from fault_checks import FAR, KERNELS, failure_of, session
-from processes import Daemon, alive, children, output_of, python, run_kiln, until
-from stand_in_host import H100, MPS_CLIENT_TERMINATED, StandIn
+from processes import alive, children, output_of, python, run_kiln, until
+from stand_in_host import A100, H100, MPS_CLIENT_TERMINATED, machine
 
-A100 = (80, 64 << 20, "Stand-in A100")
 MIB = 1 << 20
-GRIDS = """
-@I.ir_module
-class Module:
-    @T.prim_func
-    def pairs[n](y: T.Buffer((n,), "int32")):
-        T.device_entry()
-        block = T.cta_id([n])
-        rank = T.cta_id_in_cluster([2])
-        y[block] = rank
-
-    @T.prim_func
-    def mirror[n](x: T.Buffer((n,), "int32"), y: T.Buffer((n,), "int32")):
-        T.device_entry()
-        block = T.cta_id([n])
-        x[block] = block
-        T.cuda.grid_sync()
-        y[block] = x[n - 1 - block]
-"""
-
-
-@contextlib.contextmanager
-def machine(*flags, visible=None, **description):
-    with short_directory() as directory, pytest.MonkeyPatch.context() as patch:
-        host = StandIn(directory, **description)
-        patch.setenv("LD_LIBRARY_PATH", str(directory))
-        patch.setenv("SECRET", "hunter2")
-        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        if visible is not None:
-            patch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        daemon = Daemon(directory, *flags)
-        patch.undo()
-        try:
-            yield daemon, host
-        finally:
-            daemon.kill()
 
 
 @pytest.fixture(scope="module")
@@ -222,9 +184,9 @@ def f(H: T.Buffer((8,), "uint8")):
 
 
 def test_launches_of_clusters_and_of_whole_grids(daemon, host):
-    host.teach(daemon, GRIDS)
+    host.teach(daemon, scripts.GRIDS)
     with daemon.connect() as client:
-        module = client.compile(GRIDS, "cuda")
+        module = client.compile(scripts.GRIDS, "cuda")
         pairs, mirror = module["pairs"], module["mirror"]
         odd, many, y = (np.zeros(size, np.int32) for size in (3, 1000, 4))
         failure_of(lambda: pairs(odd), "bad_argument", "clusters of 2", "912")

@@ -7,7 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import kiln
+from arrays import product
+from bound_loops import timings
+from outcomes import mistakes
 
 
 def integers(*shape, dtype):
@@ -15,10 +17,6 @@ def integers(*shape, dtype):
     low = 0 if dtype == "uint8" else -2
     values = np.random.default_rng(sum(shape)).integers(low, 3, shape)
     return values.astype(getattr(ml_dtypes, dtype, dtype))
-
-
-def product(a, b):
-    return a.astype("float64") @ b.astype("float64")
 
 
 def run(client, script, *arguments, **options):
@@ -31,16 +29,9 @@ def ptx(client, script):
 
 def shape_of(client, script, buffer):
     lowered = client.show(script, after="bind-threads", target="cuda:sm_80")
-    shape = re.search(rf'{buffer}\w* = T.alloc_\w+\(([^\n]*?), "float16", scope="shared', lowered)[
-        1
-    ]
+    allocation = rf'{buffer}\w* = T.alloc_\w+\(([^\n]*?), "float16", scope="shared'
+    shape = re.search(allocation, lowered)[1]
     return [int(extent) for extent in re.findall(r"\b\d+", shape)]
-
-
-def refusal(client, script, target="cuda:sm_80"):
-    with pytest.raises(kiln.CompileError) as caught:
-        client.compile(script, target=target)
-    return caught.value.diagnostics[0]
 
 
 def one_tile(shape, dtype, sums, layout="row_major", source="shared", skew=0):
@@ -203,14 +194,6 @@ def f{"[n]" * (depth == "n")}(
                     {tile_of("g", "C", i, j, "float32", "global")}
                     T.tvm_store_matrix_sync({fc}, g.access_ptr("w"), g.strides[0], "row_major")
 """
-
-
-def timings(stages, orders, asynchronous=()):
-    return {
-        "software_pipeline_stage": stages,
-        "software_pipeline_order": orders,
-        "software_pipeline_async_stages": list(asynchronous),
-    }
 
 
 INNER = timings([0, 0, 1], [0, 1, 2])
@@ -464,11 +447,11 @@ LEGACY = by_instructions("int8", "int32", "warp")
 )
 def test_a_misuse_is_refused_with_its_reason(client, script, old, new, reason):
     assert old in script
-    diagnostic = refusal(client, script.replace(old, new))
+    diagnostic = mistakes(client.compile, script.replace(old, new), "cuda:sm_80").diagnostics[0]
     assert reason in diagnostic.message
     assert diagnostic.line > 3
 
 
 def test_a_cpu_points_to_the_simulator(client):
     for script in (NATIVE, LEGACY):
-        assert '"sim"' in refusal(client, script, target="cpu").message
+        assert '"sim"' in mistakes(client.compile, script, "cpu").diagnostics[0].message

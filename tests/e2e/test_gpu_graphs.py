@@ -7,8 +7,7 @@ import call_checks
 from call_checks import chain, mixed, numbers
 from fault_checks import FAR, failure_of
 from processes import output_of, python
-from stand_in_host import OUT_OF_MEMORY, WAITS
-from test_gpu_driver import machine
+from stand_in_host import OUT_OF_MEMORY, WAITS, machine
 
 LINKS = 8
 CHAIN = chain(LINKS)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kiln
-from test_gpu_schedules import agree, cuda, integers
+from bound_loops import agree, cuda, integers
 
 # One launch, whose effect tells how often it ran and what it saw.
 STEP = """\

@@ -3,40 +3,10 @@
 import random
 import re
 
-import numpy as np
 import pytest
 
-import kiln
-
-
-def unbound(script):
-    return re.sub(r'T\.thread_binding\((.*), thread="[\w.]+"\)', r"range(\1)", script)
-
-
-def integers(*shape, dtype="float32"):
-    """Their sums are exact in any order."""
-    return np.random.default_rng(sum(shape)).integers(-4, 5, shape).astype(dtype)
-
-
-def agree(client, script, *arguments, **options):
-    results = []
-    for text, target in ((unbound(script), "interpreter"), (script, "sim")):
-        copies = [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
-        client.compile(text, target=target, **options)["f"](*copies)
-        results.append(copies)
-    for expected, got in zip(*results, strict=True):
-        np.testing.assert_array_equal(got, expected, err_msg=script)
-
-
-def cuda(client, script):
-    return client.show(script, stage="cuda", target="cuda:sm_80")
-
-
-def refusal(client, script):
-    with pytest.raises(kiln.CompileError) as caught:
-        client.compile(script, target="cuda:sm_90a")
-    (diagnostic,) = caught.value.diagnostics
-    return diagnostic
+from bound_loops import agree, cuda, integers
+from outcomes import refusal
 
 
 def matmul(m, n, k, tx=4, ty=2, vx=1, tile=2, step=4, lanes=2):

@@ -6,6 +6,8 @@ import re
 import numpy as np
 import pytest
 
+from bound_loops import cuda, timings
+
 OWN = "for x in T.thread_binding(32, thread='threadIdx.x'): "
 FETCH = OWN + "S[x] = A[k, x]"
 CHAIN = [
@@ -17,11 +19,7 @@ CHAIN = [
 
 
 def loop(statements, stages, orders, asynchronous=(), count="n", width=32, noalias=True, after=""):
-    annotations = {
-        "software_pipeline_stage": stages,
-        "software_pipeline_order": orders,
-        "software_pipeline_async_stages": list(asynchronous),
-    }
+    annotations = timings(stages, orders, asynchronous)
     body = "".join(f"\n            {statement}" for statement in statements)
     return f"""
 @T.prim_func(s_tir=True)
@@ -47,10 +45,6 @@ def expect_as_written(client, script, counts=(0, 1, 2, 3, 4, 7, 10), width=32, i
             kernel(a, results[-1], count)
         np.testing.assert_array_equal(results[1], results[0], err_msg=f"{count} steps of {script}")
         assert results[0].any() or count == 0
-
-
-def cuda(client, script):
-    return client.show(script, stage="cuda", target="cuda:sm_80")
 
 
 def is_overlapped(client, script):

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from test_gpu_schedules import agree, integers, refusal
+from bound_loops import agree, integers
+from outcomes import refusal
 
 
 def reduction(shape, reducing, step, dtype="int32", init=0):

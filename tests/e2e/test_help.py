@@ -15,9 +15,8 @@ import numpy as np
 import pytest
 
 import scripts
+from checkout import ROOT
 from processes import PATIENCE, run_kiln
-
-ROOT = Path(__file__).resolve().parents[2]
 
 
 @functools.cache

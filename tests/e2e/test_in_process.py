@@ -15,13 +15,9 @@ import graphs
 import kiln
 import library_kernels
 import scripts
+from arrays import ForeignTensor, grid, ramp, read_only, unaligned
+from graphs import BIAS
 from processes import output_of, python
-from test_arguments import grid, read_only, unaligned
-from test_program_clients import BIAS, ForeignTensor
-
-
-def ramp(size, dtype="float32"):
-    return np.arange(size, dtype=dtype)
 
 
 @pytest.fixture(scope="module")

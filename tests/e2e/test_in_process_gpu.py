@@ -8,8 +8,7 @@ import kiln
 import library_kernels
 import scripts
 from processes import output_of, python
-from stand_in_host import H100, NOT_SUPPORTED, StandIn
-from test_gpu_driver import A100, GRIDS
+from stand_in_host import A100, H100, NOT_SUPPORTED, StandIn
 
 TARGET = "cuda:sm_90a"
 BIAS = np.arange(5, dtype=np.float32)
@@ -166,7 +165,7 @@ def test_a_library_outlasts_its_launches(run):
 
 def test_a_kernel_with_a_grids_barrier_ends_before_another_stream_can_start_it(run):
     printed, calls = run(
-        GRIDS,
+        scripts.GRIDS,
         "library['mirror'](OnGpu(ramp(3, 'int32')), y := OnGpu(ramp(3, 'int32')))",
         "print(fetch(y))",
     )

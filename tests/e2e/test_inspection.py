@@ -10,8 +10,7 @@ import pytest
 
 import kiln
 import scripts
-
-ROOT = Path(__file__).parents[2]
+from checkout import ROOT
 
 CALLS = """\
 # A comment, which no form keeps.
@@ -90,7 +89,7 @@ def test_diff_gives_the_path_and_both_sides(cli, client):
     }
 
 
-def test_all_trouble_in_a_diff_has_one_exit_code(cli, client):
+def test_a_diff_names_the_mistakes_of_both_sides(cli, client):
     Path("a.py").write_text(scripts.MISTAKE)
     Path("b.py").write_text("\n" + scripts.MISTAKE)
     with pytest.raises(kiln.CompileError) as caught:

@@ -15,6 +15,7 @@ import pytest
 
 import kiln
 from kiln.script import Axis, S, T, TileLayout, Tx
+from outcomes import mistakes
 from processes import output_of, python
 from stand_in_host import StandIn
 
@@ -46,12 +47,6 @@ def load(tmp_path, monkeypatch):
 def filled(kernel, size=4, dtype=np.int32):
     kernel(y := np.zeros(size, dtype))
     return y.tolist()
-
-
-def mistakes_of(kernel):
-    with pytest.raises(kiln.CompileError) as raised:
-        kernel()
-    return raised.value.diagnostics
 
 
 @kiln.jit
@@ -204,7 +199,7 @@ def test_a_call_that_python_cannot_make_is_a_mistake():
         y[0] = math.sqrt(-OFFSET)
         nothing()
 
-    raised, silent = (found.message for found in mistakes_of(f))
+    raised, silent = (found.message for found in mistakes(f).diagnostics)
     assert raised.startswith("'math.sqrt(-OFFSET)' raised ValueError")
     assert silent.startswith("'nothing()' gives no value")
 
@@ -336,7 +331,7 @@ def test_a_mistake_is_at_the_files_own_place(load):
         y[0] = other.broken()
         y[1] = settings.é + missing  # noqa: F821
 
-    found = mistakes_of(f)
+    found = mistakes(f).diagnostics
     assert [(d.file, d.line, d.source_line[d.column - 1 :][:7]) for d in found] == [
         (__file__, here + 3, '"int33"'),
         (__file__, here + 5, "missing"),
@@ -370,7 +365,7 @@ def test_what_cannot_be_a_constant_is_refused_by_name():
     def f(y: T.Buffer((4,), "float32")):
         y[0] = table[0] + nested[0] + math.sqrt(y[1]) + np.exp(y[2]) + table[1]
 
-    found = mistakes_of(f)
+    found = mistakes(f).diagnostics
     assert [d.message.split(",")[0] for d in found] == [
         "'table' is a ndarray",
         "'nested' holds a set",
@@ -394,7 +389,7 @@ def test_what_python_has_not_kept_is_refused(load):
         """,
         future=True,
     )
-    assert "'size' has no value here" in mistakes_of(kernels.outer(4)())[0].message
+    assert "'size' has no value here" in mistakes(kernels.outer(4)()).diagnostics[0].message
     with pytest.raises(kiln.InvalidArgumentError, match="cannot read the source of f"):
         exec("@kiln.jit\ndef f(): pass")
     with pytest.raises(TypeError, match="'optimize'"):

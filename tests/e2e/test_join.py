@@ -4,20 +4,17 @@ import contextlib
 import os
 import signal
 from pathlib import Path
-from queue import SimpleQueue
 
-import grpc
 import numpy as np
 import pytest
 
 import scripts
 from kiln.v1 import service_pb2 as pb
 from network import INTERFACE, Network, why_no_namespaces
-from processes import PATIENCE, alive, proc_status, until
+from processes import alive, proc_status, threads_of, until
 from program_text import call, cite, program, vector
-from stand_in_host import H100
-from test_gpu_driver import machine
-from test_operation import upgrade  # noqa: F401
+from raw_session import RawSession
+from stand_in_host import H100, machine
 
 IDENTITY = "@R.function\ndef main(x: R.Tensor(('n',), 'float32')):\n    return x\n"
 WAIT = {"wait": {}}
@@ -38,47 +35,27 @@ def fails(kind, message, tensors_lost=False):
     assert (caught.value.kind, caught.value.tensors_lost) == (kind, tensors_lost)
 
 
-class Session:
-    def __init__(self, channel, token):
-        self._requests = SimpleQueue()
-        open_stream = channel.stream_stream(
-            "/kiln.v1.KilnService/Session",
-            pb.SessionRequest.SerializeToString,
-            pb.SessionResponse.FromString,
-        )
-        metadata = [("authorization", f"Bearer {token}")] if token else []
-        self._responses = open_stream(iter(self._requests.get, None), PATIENCE, metadata)
+class Session(RawSession):
+    """Follows each request with a Wait, and raises the error that comes of it."""
 
     def send(self, *commands):
-        self._requests.put(pb.SessionRequest(commands=[*commands, WAIT]))
+        super().send(*commands, WAIT)
 
     def replies(self):
-        """Those before the next Done."""
-        replies = []
-        while not (replies and replies[-1].HasField("done")):
-            replies += next(self._responses).replies
-        if replies[-1].done.HasField("error"):
-            raise Failure(replies[-1].done.error)
-        return replies[:-1]
+        *replies, last = super().replies()
+        if last.done.HasField("error"):
+            raise Failure(last.done.error)
+        return replies
 
     def run(self, *commands):
         self.send(*commands)
         return self.replies()
 
-    def close(self):
-        self._requests.put(None)
-        self._responses.cancel()
-
 
 @pytest.fixture
 def open_session():
     with contextlib.ExitStack() as stack:
-
-        def start(daemon, token=None):
-            channel = stack.enter_context(grpc.insecure_channel(daemon.address))
-            return stack.enter_context(contextlib.closing(Session(channel, token)))
-
-        yield start
+        yield lambda daemon, token=None: stack.enter_context(Session(daemon, token))
 
 
 @pytest.fixture
@@ -155,10 +132,6 @@ def check_gather(sessions, array):
         np.testing.assert_array_equal(read(session), array)
 
 
-def threads_of(pid):
-    return os.listdir(f"/proc/{pid}/task")
-
-
 def segments_of(pids):
     """The permissions of the System V shared memory that those processes have made."""
     rows = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]]
@@ -218,7 +191,7 @@ def test_members_must_have_one_target(pair):
         form(pair, fields_for=lambda member: {"target": ["cpu", "sim"][member]})
 
 
-def test_members_must_have_one_toolchain(shared_daemon, start_daemon, open_session, upgrade):  # noqa: F811
+def test_members_must_have_one_toolchain(shared_daemon, start_daemon, open_session, upgrade):
     sessions = [open_session(shared_daemon), open_session(start_daemon(program=upgrade))]
     with fails("bad_argument", "member 1 is of another build of Kiln"):
         form(sessions, neighbours=1)

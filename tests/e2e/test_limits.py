@@ -1,8 +1,6 @@
 """What keeps one client from taking the daemon from the others."""
 
 import contextlib
-import os
-import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -62,8 +60,7 @@ def test_a_flood_is_refused_with_a_hint_while_another_client_is_served(start_dae
 
         polite = pool.submit(other.compile, scripts.fill(5))
         assert calls.pop().exception().retry_after > 0
-        for worker in children(daemon.pid, "worker"):
-            os.kill(worker, signal.SIGCONT)
+        daemon.resume()
         keys = [call.result()["fill"].key for call in (*calls, polite)]
     log = daemon.log.read_text()
     assert sorted(keys, key=log.index) == [keys[0], keys[1], keys[3], keys[2]]
@@ -106,7 +103,7 @@ def test_a_tenant_waits_behind_no_backlog_for_a_kernel_that_is_in_one(start_shar
         for client, value in [*((flood, value) for value in range(5)), (other, 4)]:
             calls.append(pool.submit(client.compile, scripts.fill(value)))
             until(lambda: daemon.jobs() == len(calls))
-        os.kill(*children(daemon.pid, "worker"), signal.SIGCONT)
+        daemon.resume()
         kernels = [call.result()["fill"] for call in calls]
     assert [kernel.origin for kernel in kernels[4:]] == ["joined", "compiled"]
     log = daemon.log.read_text()
@@ -184,13 +181,14 @@ def test_the_tenant_that_holds_the_most_pays_for_a_lack_of_memory(start_shared):
     ids=["swelling", "malformed"],
 )
 def test_a_bad_message_ends_only_its_own_call(shared_daemon, client, message, code):
+    before = client.status().resident_bytes
     with grpc.insecure_channel(shared_daemon.address) as channel:
         session = channel.stream_stream("/kiln.v1.KilnService/Session")(iter([message]))
         compiling = channel.unary_unary("/kiln.v1.KilnService/Compile").future(message)
         with pytest.raises(grpc.RpcError):
             list(session)
         assert session.code().name == compiling.code().name == code
-    assert client.status().resident_bytes < 256 << 20
+    assert client.status().resident_bytes - before < 128 << 20
 
 
 def test_children_see_none_of_the_daemons_secrets(start_daemon, monkeypatch):

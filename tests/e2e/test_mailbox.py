@@ -11,7 +11,6 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from queue import SimpleQueue
 
 import grpc
 import numpy as np
@@ -23,17 +22,22 @@ import scripts
 from kiln._mailbox import Mailbox
 from kiln.v1 import mailbox_pb2
 from kiln.v1 import service_pb2 as pb
+from outcomes import assert_works
 from processes import (
     PATIENCE,
     alive,
     children,
     free_port,
+    freeze,
+    memory_bytes,
     output_of,
     proc_status,
     python,
     run_kiln,
+    threads_of,
     until,
 )
+from raw_session import RawSession
 
 # From mailbox.proto.
 WRITTEN, FRAMES = 128, 128 + 256
@@ -65,35 +69,9 @@ def attach(daemon, name, layout=1):
         return socket.recv_fds(side, 1, 1)[1]
 
 
-class BareSession:
-    """A session's stream, with no client around it."""
-
-    def __init__(self, channel):
-        self._requests = SimpleQueue()
-        self.responses = channel.stream_stream(
-            "/kiln.v1.KilnService/Session",
-            pb.SessionRequest.SerializeToString,
-            pb.SessionResponse.FromString,
-        )(iter(self._requests.get, None), timeout=PATIENCE)
-        self.name = next(self.responses).session
-
-    def send(self, *commands):
-        self._requests.put(pb.SessionRequest(commands=commands))
-
-    def replies(self, waits=1):
-        replies = []
-        while sum(reply.HasField("done") for reply in replies) < waits:
-            replies += next(self.responses).replies
-        return replies
-
-    def close(self):
-        self._requests.put(None)
-
-
 @pytest.fixture
 def bare(shared_daemon):
-    channel = grpc.insecure_channel(shared_daemon.address)
-    with channel, contextlib.closing(BareSession(channel)) as session:
+    with RawSession(shared_daemon) as session:
         yield session
 
 
@@ -107,12 +85,6 @@ def warm_session(daemon):
         module["spin"](np.float32([-1]))
         module["take"](np.zeros(4, np.float32), np.array([0]), np.zeros(1, np.float32))
         yield client, module, executor
-
-
-def works(client):
-    total = np.array(1)
-    client.compile(scripts.BASICS)["count"](total, 2)
-    return total == 3
 
 
 @pytest.mark.parametrize("how", ["on", "off in the daemon", "off in the client", "unreachable"])
@@ -165,7 +137,7 @@ def test_garbage_in_a_mailbox_ends_only_its_session(shared_daemon, client, bare,
     with open(descriptor, "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
         memory[FRAMES : FRAMES + len(frame)] = frame
         struct.pack_into("<Q", memory, WRITTEN, 64)
-    bare.close()
+    bare.end_requests()
     with pytest.raises(grpc.RpcError) as caught:
         next(bare.responses)
     assert caught.value.code() == grpc.StatusCode.CANCELLED
@@ -243,7 +215,7 @@ def test_a_loss_amid_pipelined_launches_names_the_kernel(daemon, kind):
             client.wait()
         assert (caught.value.kind, caught.value.tensors_lost) == (kind, True)
         assert client.status().launches == 3 + 102
-        assert works(client)
+        assert_works(client.compile(scripts.BASICS))
 
 
 def test_a_client_that_is_slow_to_read_costs_no_launch_its_deadline(client, shared_daemon, bare):
@@ -294,30 +266,34 @@ def test_every_launch_is_counted_and_timed_by_the_time_it_returns(start_daemon):
 def test_a_frozen_executor_is_killed_at_the_launchs_deadline(daemon):
     with warm_session(daemon) as (client, module, executor):
         total = client.zeros((), "int64")
-        os.kill(executor, signal.SIGSTOP)
-        until(lambda: proc_status(executor)["State"].startswith("T"))
+        freeze(executor)
         with pytest.raises(kiln.LaunchError, match="'count' passed its deadline of 50ms"):
             module["count"](total, 1, timeout=0.05)
-        assert works(client)
+        assert_works(client.compile(scripts.BASICS))
 
 
 @pytest.mark.parametrize("region", ["kiln-board", "kiln-mailbox"])
 def test_a_kernel_that_has_overwritten_shared_memory_is_still_stopped(daemon, region):
+    def use(client):
+        assert_works(client.compile(scripts.BASICS))
+
     with warm_session(daemon) as (client, module, executor), ThreadPoolExecutor() as pool:
         path = shared_file(daemon, region)
-        call = pool.submit(module["spin"], client.zeros(1), timeout=0.5)
-        until(lambda: client.status().launches == 4)
+        garbage = random.Random(4).randbytes(path.stat().st_size)
+        # Opened first, since the daemon closes its descriptor at the deadline.
         with path.open("r+b") as memory:
-            memory.write(random.Random(4).randbytes(path.stat().st_size))
+            call = pool.submit(module["spin"], client.zeros(1), timeout=0.5)
+            until(lambda: call.done() or client.status().launches == 4)
+            memory.write(garbage)
         assert call.exception(PATIENCE).tensors_lost
         until(lambda: not alive(executor))
-        until(lambda: not pool.submit(works, client).exception(PATIENCE))
+        until(lambda: not pool.submit(use, client).exception(PATIENCE))
 
 
 @pytest.mark.unsanitized
 def test_an_idle_executor_sleeps_and_holds_no_descriptor_for_a_tensor(daemon):
     def switches():
-        threads = map(proc_status, os.listdir(f"/proc/{executor}/task"))
+        threads = map(proc_status, threads_of(executor))
         return [(one["State"][0], one["voluntary_ctxt_switches"]) for one in threads]
 
     def stays_asleep():
@@ -348,7 +324,7 @@ def test_an_idle_client_frees_what_it_drops(daemon):
     with warm_session(daemon) as (client, _, executor):
         tensor = client.tensor(np.ones(64 * MIB, np.int8))
         del tensor
-        until(lambda: int(proc_status(executor)["RssAnon"].split()[0]) << 10 < 32 * MIB)
+        until(lambda: memory_bytes(executor, "RssAnon") < 32 * MIB)
 
 
 def test_an_interrupt_at_any_moment_leaves_the_client_usable(shared_daemon):

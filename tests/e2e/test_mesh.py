@@ -12,7 +12,7 @@ import program_text
 import scripts
 from kiln.script import T
 from mesh_models import BLOCKS, MATMUL, collectives, normal
-from processes import alive, proc_status, until
+from processes import alive, memory_bytes, until
 
 MIB = 1 << 20
 REDUCTIONS = {"P[sum]": np.sum, "P[prod]": np.prod, "P[min]": np.min, "P[max]": np.max}
@@ -234,10 +234,6 @@ def test_equal_shards_share_one_binary(daemon):
         assert (compiles(40) - mesh.size, compiles(82) - mesh.size) == (1, 2)
 
 
-def resident_bytes(pid, field="VmRSS"):
-    return int(proc_status(pid)[field].split()[0]) << 10
-
-
 @pytest.mark.parametrize("size", [2, 4])
 def test_each_executor_holds_only_its_share(client, matmul, size):
     whole = 128 * MIB
@@ -254,10 +250,10 @@ def test_each_executor_holds_only_its_share(client, matmul, size):
             return weight
 
         multiply(1)
-        before = [resident_bytes(pid) for pid in mesh.pids]
+        before = [memory_bytes(pid, "VmRSS") for pid in mesh.pids]
         weight = multiply(whole // 4 // 4096)
         for pid, base in zip(mesh.pids, before, strict=True):
-            assert 0.9 < (resident_bytes(pid, "VmHWM") - base) / (whole / size) < 1.25
+            assert 0.9 < (memory_bytes(pid, "VmHWM") - base) / (whole / size) < 1.25
         del weight
 
 

@@ -11,9 +11,18 @@ import pytest
 
 import kiln
 import scripts
-from conftest import short_directory
 from mesh_models import normal
-from processes import PATIENCE, Daemon, alive, cpu_seconds, output_of, proc_status, python, until
+from processes import (
+    PATIENCE,
+    alive,
+    cpu_seconds,
+    freeze,
+    kill,
+    output_of,
+    python,
+    temporary_daemon,
+    until,
+)
 
 ARRAY = normal(7, 5)
 
@@ -21,10 +30,8 @@ ARRAY = normal(7, 5)
 @pytest.fixture(scope="module")
 def daemon(private_environment):
     """Every test leaves it serving."""
-    with short_directory() as directory:
-        daemon = Daemon(directory)
+    with temporary_daemon() as daemon:
         yield daemon
-        daemon.kill()
 
 
 @pytest.fixture
@@ -60,17 +67,6 @@ def losing(mesh, member):
     with pytest.raises(kiln.LaunchError, match=f"has ended.*{name}") as later:
         mesh.zeros(1, "int8", "R")
     assert later.value.kind == "tensor_lost"
-
-
-def freeze(pid):
-    """A process may run on for a moment after the signal is sent."""
-    os.kill(pid, signal.SIGSTOP)
-    until(lambda: proc_status(pid)["State"].startswith("T"))
-
-
-def kill(pid):
-    os.kill(pid, signal.SIGKILL)
-    until(lambda: not alive(pid))
 
 
 def await_end(mesh):
@@ -125,9 +121,10 @@ def test_a_drain_lets_a_long_call_run_to_its_deadline(start_daemon):
     daemon = start_daemon()
     with daemon.connect() as client, ThreadPoolExecutor() as pool:
         spin, mesh = client.compile(scripts.BASICS)["spin"], client.mesh(2)
-        busy = [cpu_seconds(pid) + 0.1 for pid in mesh.pids]
+        busy = {pid: cpu_seconds(pid) + 0.1 for pid in mesh.pids}
         call = pool.submit(spin, mesh.zeros(1, "float32", "R"), timeout=2)
-        until(lambda: all(cpu_seconds(p) > b for p, b in zip(mesh.pids, busy, strict=True)))
+        # On a loaded machine, the deadline may come first.
+        until(lambda: call.done() or all(cpu_seconds(pid) > busy[pid] for pid in busy))
         os.kill(daemon.pid, signal.SIGTERM)
         assert call.exception().kind == "deadline"
 

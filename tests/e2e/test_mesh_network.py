@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import kiln
-from conftest import short_directory
 from mesh_models import BLOCKS, normal
 from network import INTERFACE, Network, why_no_namespaces
-from processes import PATIENCE, Daemon, alive, until
+from processes import PATIENCE, alive, temporary_daemon, until
 
 HOSTS = 3
 
@@ -27,12 +26,11 @@ def network():
 def daemons(private_environment, network):
     """Each has a cache of its own."""
     with contextlib.ExitStack() as stack:
-        daemons = []
-        for host in range(HOSTS):
-            directory = stack.enter_context(short_directory())
-            daemons.append(Daemon(directory, "--mesh-network", INTERFACE, under=network.on(host)))
-            stack.callback(daemons[-1].kill)
-        yield daemons
+        flags = "--mesh-network", INTERFACE
+        yield [
+            stack.enter_context(temporary_daemon(*flags, under=network.on(host)))
+            for host in range(HOSTS)
+        ]
 
 
 @pytest.fixture

@@ -1,34 +1,12 @@
 """Native GPU kernels on the simulator: launches, shared memory, layouts and refusals."""
 
-from textwrap import dedent, indent
-
 import numpy as np
 import pytest
 
 import kiln
+from arrays import counting, zeros
+from kernel_text import run, script
 from kiln import builder as kb
-
-
-def script(body, **tensors):
-    """A function of those arrays, whose body starts on line 4."""
-    parameters = (f'{name}: T.Buffer({a.shape}, "{a.dtype}")' for name, a in tensors.items())
-    return f"""from tvm.tirx.layout import R, S, laneid
-@T.prim_func
-def f({", ".join(parameters)}):
-{indent(dedent(body).strip(), "    ")}
-"""
-
-
-def run(client, body, target="sim", **tensors):
-    client.compile(script(body, **tensors), target=target)["f"](*tensors.values())
-
-
-def zeros(*shape, dtype="int32"):
-    return np.zeros(shape, dtype)
-
-
-def counting(*shape, dtype="int32"):
-    return np.arange(np.prod(shape)).reshape(shape).astype(dtype)
 
 
 def test_every_scope_has_its_ids(client):

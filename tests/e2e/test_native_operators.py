@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import kiln
-from test_native import counting, run, script, zeros
+from arrays import counting, zeros
+from kernel_text import run, script
 
 T = np.arange(64)
 LANE = T % 32

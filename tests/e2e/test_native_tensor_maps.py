@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import kiln
-from test_gpu_driver import machine
+from arrays import counting
+from stand_in_host import machine
 
 # Moves the 8 x 16 box at (0, 0) of one map to (0, 0) of another. SOURCE is on line 15.
 MOVE = """
@@ -38,8 +39,9 @@ def move(source=WHOLE, prelude="T.evaluate(0)"):
     return MOVE.replace("SOURCE", source).replace("PRELUDE", prelude)
 
 
-def counting(*shape):
-    return np.arange(1, 1 + np.prod(shape), dtype="float32").reshape(shape)
+def matrix_of(*shape):
+    """It has no zero, which would pass for padding."""
+    return counting(*shape, dtype="float32") + 1
 
 
 def corner(matrix):
@@ -57,7 +59,7 @@ def moved(client, script, matrix, skip=0, target="sim"):
 @pytest.mark.parametrize("shape", [(20, 24), (5, 12), (1, 3), (0, 3), (5, 0)])
 @pytest.mark.parametrize("source", [WHOLE, "A.data, 64, T.max(n, 1), T.max(m, 1), n, 16, 8"])
 def test_a_map_follows_the_arguments_and_pads_with_zeros(client, source, shape):
-    matrix = counting(*shape)
+    matrix = matrix_of(*shape)
     # It is only read.
     matrix.flags.writeable = False
     assert (moved(client, move(source), matrix) == corner(matrix)).all()
@@ -72,7 +74,7 @@ def test_a_map_follows_the_arguments_and_pads_with_zeros(client, source, shape):
     ],
 )
 def test_a_map_may_start_within_its_tensor(client, pointer, prelude):
-    matrix = counting(9, 20)
+    matrix = matrix_of(9, 20)
     script = move(f"{pointer}, 64, n, m - skip, n, 16, 8", prelude)
     assert (moved(client, script, matrix, skip=3) == corner(matrix[3:])).all()
 
@@ -86,7 +88,7 @@ def test_a_map_may_be_of_a_temporary(client):
     script = move("C.data, 64, 16, 8, 16, 16, 8").replace(
         "\n    T.device_entry()", indent(dedent(fill), "    ")
     )
-    matrix = counting(8, 16)
+    matrix = matrix_of(8, 16)
     assert (moved(client, script, matrix) == 2 * matrix).all()
 
 
@@ -121,11 +123,11 @@ def test_a_map_that_the_host_cannot_make_is_refused_on_its_line(client, source, 
 )
 def test_a_map_that_no_card_takes_fails_the_launch(client, source, words):
     with pytest.raises(kiln.Error, match=f"line 15: a tensor map .*{words}"):
-        moved(client, move(source), counting(2, 18), skip=1)
+        moved(client, move(source), matrix_of(2, 18), skip=1)
 
 
 def test_the_driver_encodes_maps_in_a_confined_executor(private_environment):
     with machine() as (daemon, host), daemon.connect() as client:
         host.teach(daemon, move(), check="data")
-        for matrix in counting(20, 24), counting(5, 12), counting(0, 4):
+        for matrix in matrix_of(20, 24), matrix_of(5, 12), matrix_of(0, 4):
             assert (moved(client, move(), matrix, target="cuda") == corner(matrix)).all()

@@ -5,10 +5,8 @@ import json
 import os
 import shutil
 import signal
-import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -17,7 +15,7 @@ import pytest
 import kiln
 import scripts
 from certificates import make_certificates
-from processes import PATIENCE, alive, children, free_port, until
+from processes import PATIENCE, alive, children, free_port, install, until
 
 
 @pytest.fixture
@@ -44,26 +42,6 @@ def start_watched(start_daemon):
         return daemon
 
     return start
-
-
-def install(directory):
-    """Copies the three programs, and returns the new kilnd."""
-    directory.mkdir()
-    for name in ("kilnd", "kiln-worker", "kiln-executor"):
-        shutil.copyfile(Path(shutil.which("kilnd")).resolve().with_name(name), directory / name)
-        (directory / name).chmod(0o755)
-    return directory / "kilnd"
-
-
-@pytest.fixture(scope="module")
-def upgrade(tmp_path_factory):
-    """A kilnd whose compiler has another build id."""
-    kilnd = install(tmp_path_factory.mktemp("upgrade") / "bin")
-    note = struct.pack("<III", 4, 20, 3) + b"GNU\0"
-    with kilnd.with_name("kiln-worker").open("r+b") as worker:
-        worker.seek(worker.read(1 << 16).index(note) + len(note))
-        worker.write(b"the next version")
-    return kilnd
 
 
 def log_of(daemon):
@@ -156,8 +134,7 @@ def refusal(*flags):
     return started.stderr
 
 
-def test_an_unusable_tls_file_is_named(tmp_path):
-    pki = make_certificates(tmp_path)
+def test_an_unusable_tls_file_is_named(pki, tmp_path):
     good = {"--tls-cert": pki.server_cert, "--tls-key": pki.server_key, "--tls-client-ca": pki.ca}
     for flag, file in [
         ("--tls-cert", tmp_path / "absent"),
@@ -176,7 +153,8 @@ def test_tls_with_no_address_is_refused_and_not_ignored():
 def test_health_needs_no_token_and_a_new_certificate_no_restart(start_daemon, tmp_path):
     old, new = make_certificates(tmp_path / "old"), make_certificates(tmp_path / "new")
     daemon = start_daemon(
-        *("--tls-cert", old.server_cert, "--tls-key", old.server_key, "--token", "t"),
+        *old.daemon_flags,
+        "--token=t",
         address=f"127.0.0.1:{free_port()}",
         credentials={"server_ca": old.ca, "token": "t"},
     )
@@ -253,10 +231,9 @@ def test_an_upgrade_rebuilds_the_kernels_that_were_used_last(start_daemon, upgra
 
 
 def test_new_replicas_rebuild_the_clusters_kernels_once_between_them(start_daemon, valkey, upgrade):
-    cluster = ("--cluster-cache", valkey.url, "--cluster-timeout", "20")
-    with start_daemon(*cluster).connect() as client:
+    with start_daemon(*valkey.daemon_flags).connect() as client:
         handle = client.compile(scripts.fills(range(8))).handle
-    replicas = [start_daemon(*cluster, program=upgrade) for _ in range(2)]
+    replicas = [start_daemon(*valkey.daemon_flags, program=upgrade) for _ in range(2)]
     until(lambda: len(valkey.keys("*.kernel")) == 16)
     for replica in replicas:
         with replica.connect() as client:

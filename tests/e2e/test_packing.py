@@ -1,24 +1,16 @@
 """Weights that are packed at load, as a user meets them."""
 
-import hashlib
-
 import numpy as np
 import pytest
 
 import kiln
+from program_text import cite, line_of
 
 DEPTH, COLUMNS = 100, 90
 RANDOM = np.random.default_rng(0)
 WEIGHT = RANDOM.integers(-3, 4, (COLUMNS, DEPTH), np.int8)
 TABLE = RANDOM.integers(-3, 4, (5, DEPTH)).astype(np.float32)
 WIDE = f'R.Tensor(({COLUMNS}, {DEPTH}), "float32")'
-
-
-def cite(array):
-    return (
-        f'R.call_pure_packed("kiln.weight", R.str("{hashlib.sha256(array).hexdigest()}"), '
-        f'ty_args=R.Tensor({array.shape}, "{array.dtype}"))'
-    )
 
 
 def lookup_and_project(weight):
@@ -71,7 +63,7 @@ def test_a_packed_kernel_gives_the_same_results_and_faults(client, dtype, check)
         at = np.arange(rows) % 5
         np.testing.assert_array_equal(module["main"](TABLE, at), TABLE[at] @ WEIGHT.T)
 
-    line = source[: source.index("+= table")].count("\n") + 1
+    line = line_of(source, "+= table")
     with pytest.raises(kiln.LaunchError, match=rf"(?s)(?=.*project)(?=.*table)(?=.*line {line}\b)"):
         module["main"](TABLE, np.array([1, 5]))
 

@@ -5,26 +5,21 @@ tests/README.md lists them all.
 
 import os
 import re
-import shutil
 from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
 
 import kiln
 import scripts
+from checkout import ROOT
 from kiln.v1 import service_pb2 as pb
-from processes import children, until
+from outcomes import filled_by
+from processes import children, install, until
+from raw_session import RawSession
 
-TESTS = Path(__file__).parents[1]
-MATMUL = TESTS.parent / "examples/matmul.py"
-
-
-def filled_by(kernel):
-    y = np.zeros(4, np.int32)
-    kernel(y)
-    return y[0]
+TESTS = ROOT / "tests"
+MATMUL = ROOT / "examples/matmul.py"
 
 
 def entries(daemon):
@@ -60,7 +55,7 @@ def test_a_cpus_tuning_is_not_taken_for_a_requirement(daemon):
         daemon.restart()
 
 
-def test_neither_history_nor_place_enters_a_key_or_its_code(start_daemon, tmp_path, monkeypatch):
+def test_neither_history_nor_place_enters_a_key_or_its_code(start_daemon, tmp_path):
     def built_by(daemon):
         with daemon.connect() as client:
             module = client.compile(MATMUL)
@@ -73,14 +68,11 @@ def test_neither_history_nor_place_enters_a_key_or_its_code(start_daemon, tmp_pa
         client.compile(MATMUL, fast_math=True)
 
     # The same programs in another directory, on one core.
-    installed = Path(shutil.which("kilnd")).resolve().parent
-    for program in ("kilnd", "kiln-worker", "kiln-executor"):
-        shutil.copy(installed / program, tmp_path)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    kilnd = install(tmp_path / "bin")
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     try:
-        newcomer = start_daemon()
+        newcomer = start_daemon(program=kilnd)
     finally:
         os.sched_setaffinity(0, cores)
     assert newcomer.status().cpu_threads == 1
@@ -177,14 +169,9 @@ def test_offsets_have_64_bits(start_daemon):
         {"write": {"tensor": 1, "offset": (1 << 64) - 1, "data": b"wraps"}},
         {"wait": {}},
     ]
-    with grpc.insecure_channel(daemon.address) as channel:
-        session = channel.stream_stream(
-            "/kiln.v1.KilnService/Session",
-            pb.SessionRequest.SerializeToString,
-            pb.SessionResponse.FromString,
-        )
-        responses = session(iter([pb.SessionRequest(commands=commands)]))
-        last, second, end = (reply for response in responses for reply in response.replies)
+    with RawSession(daemon) as session:
+        session.send(*commands)
+        last, second, end = session.replies()
     assert (last.result.unsigned_integer, second.result.unsigned_integer) == (7, 0)
     assert end.done.error.kind == pb.ERROR_KIND_BAD_ARGUMENT
 

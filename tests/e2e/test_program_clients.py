@@ -1,6 +1,5 @@
 """Programs and their weights, through the Python client and the command."""
 
-import hashlib
 import json
 import struct
 from pathlib import Path
@@ -10,24 +9,11 @@ import pytest
 
 import graphs
 import kiln
-from program_text import VECTOR, call, program
+from arrays import ForeignTensor
+from graphs import BIAS
+from program_text import VECTOR, call, program, sha256
 
 X = np.arange(3, dtype=np.float32)
-# Several requests' worth, and not a whole number of them.
-BIAS = np.random.default_rng(0).random(700_001, np.float32)
-
-
-class ForeignTensor:
-    """An array of another library."""
-
-    def __init__(self, array, device=(1, 0)):
-        self._array, self._device = array, device
-
-    def __dlpack__(self, **options):
-        return self._array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self._device
 
 
 @pytest.fixture
@@ -136,7 +122,7 @@ def test_a_profile_has_each_kernel_the_costliest_first(shapes):
 
 
 def test_weights_are_needed_once(daemon):
-    source, name = graphs.biased(BIAS), hashlib.sha256(BIAS.tobytes()).hexdigest()
+    source, name = graphs.biased(BIAS), sha256(BIAS)
     with daemon.connect() as client:
         with pytest.raises(kiln.NotFoundError, match=f"lacks the module's weight {name}"):
             client.compile(source, weights=[X])

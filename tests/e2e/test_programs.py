@@ -7,24 +7,16 @@ import numpy as np
 import pytest
 
 import kiln
+from arrays import ramp
 from kiln.v1 import service_pb2 as pb
-from program_text import VECTOR, add_reversed, call, function, line_of, program, vector
-from test_gpu_driver import machine
+from program_text import LAYERS, VECTOR, add_reversed, call, function, line_of, program, vector
+from stand_in_host import machine
 
 TARGETS = ["cpu", "interpreter", "sim"]
 MIB = 1 << 20
 X = f"x: {VECTOR}"
 XY = f"x: {VECTOR}, y: {VECTOR}"
 
-LAYERS = program(
-    XY,
-    f"""
-    a = {call("add", "x", "y")}
-    b = {call("scale", "a", "R.prim_value(T.float32(3))")}
-    c = {call("add", "b", "x")}
-    return c
-    """,
-)
 LOOKUP = program(
     f"{X}, at: {vector(2, 'int32')}",
     f"""
@@ -41,10 +33,6 @@ SIZED_BY_DATA = program(
     return R.reshape(flat, (rows, columns)), columns
     """,
 )
-
-
-def ramp(count):
-    return np.arange(count, dtype=np.float32)
 
 
 def failure(run, kind):

@@ -14,7 +14,7 @@ import pytest
 
 import scripts
 from balancer import Balancer
-from processes import PATIENCE, children, free_port, until
+from processes import PATIENCE, free_port, until
 
 ERASE_LINE = "\r\x1b[K"
 COMPILE = "import kiln, pathlib; kiln.connect({}).compile(pathlib.Path('module.py'))"
@@ -74,16 +74,11 @@ def stalled(start_daemon, tmp_path, monkeypatch):
     return daemon
 
 
-def resume(daemon):
-    for worker in children(daemon.pid, "worker"):
-        os.kill(worker, signal.SIGCONT)
-
-
 @pytest.mark.parametrize("client", COMPILERS)
 def test_a_long_compile_shows_a_bar_and_erases_it(stalled, client):
     with Terminal(COMPILERS[client]) as terminal:
         terminal.wait_for(r"compiling \[[=> ]{30}\] [012]/3 kernels")
-        resume(stalled)
+        stalled.resume()
         assert terminal.finish() == 0
     assert terminal.shown.endswith(ERASE_LINE)
     assert "\n" not in terminal.shown
@@ -100,11 +95,11 @@ def test_there_is_no_bar_in_a_pipe_or_when_told(stalled):
             )
             for c in COMPILERS.values()
         ]
-        stack.callback(resume, stalled)
+        stack.callback(stalled.resume)
         # This one starts last, so by its tenth bar the others have waited long enough.
         witness = stack.enter_context(Terminal(COMPILERS["python"]))
         witness.wait_for(r"(?s)(compiling.*){10}")
-        resume(stalled)
+        stalled.resume()
         assert (told.finish(), told.shown) == (0, "")
         assert [process.communicate(timeout=PATIENCE)[1] for process in piped] == [b"", b""]
 

@@ -6,7 +6,6 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import kiln
@@ -14,6 +13,7 @@ import scripts
 from kiln import _side_calls
 from kiln.v1 import mailbox_pb2
 from kiln.v1 import service_pb2 as pb
+from outcomes import filled_by
 from processes import PATIENCE, alive, children, python, until
 
 MORE_FOLLOWS, ENDS_RESPONSE = 0, 1
@@ -37,11 +37,6 @@ def without_grpc(client):
     """From now on, a Compile of this client's that reaches gRPC is a KeyError."""
     del client._connection._channel._calls.methods["Compile"]
     return client
-
-
-def filled_by(kernel):
-    kernel(y := np.zeros(4, np.int32))
-    return y[0]
 
 
 def test_a_hit_is_the_daemons_and_follows_its_evictions(daemon, cli_for):
@@ -145,7 +140,7 @@ def test_a_slow_compile_is_awaited_but_not_a_frozen_daemon(start_daemon, monkeyp
     with without_grpc(daemon.connect()) as client, ThreadPoolExecutor() as pool:
         slow = pool.submit(client.compile, scripts.fill(1))
         until(lambda: len(pings) > 2)
-        os.kill(*children(daemon.pid, "worker"), signal.SIGCONT)
+        daemon.resume()
         assert slow.result()["fill"].origin == "compiled"
 
         monkeypatch.setattr(_side_calls, "_PING_SECONDS", 0.1)

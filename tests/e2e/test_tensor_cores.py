@@ -1,16 +1,12 @@
 """The variants that use tensor cores, and the copies of their fragments, against NumPy."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import kiln
+from arrays import product
+from checkout import ROOT
 from kernel_text import BFLOAT16, fragment, launch, panels, ptx, right_fragment, small
-
-
-def product(a, b):
-    return a.astype(np.float32) @ b.astype(np.float32)
 
 
 @pytest.mark.parametrize("dispatch", ["wgmma", "mma"])
@@ -161,7 +157,7 @@ def test_the_fastest_variant_that_applies_is_chosen(client, options, target, ins
 
 @pytest.mark.parametrize("example", ["tile_gemm.py", "tile_attention.py"])
 def test_sums_stay_in_registers_up_to_a_guarded_store(client, example):
-    script = (Path(__file__).parents[2] / "examples" / example).read_text()
+    script = (ROOT / "examples" / example).read_text()
     text = client.show(script, stage="ptx", target="cuda:sm_90a")
     assert "wgmma.mma_async" in text and "st.local" not in text
 

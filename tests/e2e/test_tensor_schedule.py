@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kernel_text import BFLOAT16, small
-from test_gpu_driver import A100, machine
+from stand_in_host import A100, machine
 
 WGMMA, MMA = "wgmma.mma_async", "mma.sync.aligned"
 

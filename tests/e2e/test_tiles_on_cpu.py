@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import kiln
+from program_text import line_of
 
 HEAD = """\
 from tvm.tirx.layout import ComposeLayout, S, TileLayout, laneid
@@ -32,10 +33,6 @@ def run(client, target, body, entry=ENTRY, n=3):
     result = np.zeros_like(A)
     client.compile(script(body, entry), target=target)["kernel"](A.copy(), result, n)
     return result
-
-
-def line_of(source, mark):
-    return next(i for i, line in enumerate(source.splitlines(), 1) if mark in line)
 
 
 BRANCHES = {

@@ -6,8 +6,6 @@ that names one.
 
 import asyncio
 import hashlib
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,7 +16,7 @@ import pytest
 import kiln
 import scripts
 from kiln.v1 import cache_pb2, service_pb2
-from processes import children, until
+from processes import until
 
 MATMUL = """\
 n = TypeVar("n")
@@ -58,9 +56,7 @@ SIZES = {"n": 48}
 
 @pytest.fixture
 def join(start_daemon, valkey):
-    return lambda *flags: start_daemon(
-        "--cluster-cache", valkey.url, "--cluster-timeout", "20", *flags
-    )
+    return lambda *flags: start_daemon(*valkey.daemon_flags, *flags)
 
 
 def matmul_on(daemon, source=MATMUL):
@@ -239,8 +235,7 @@ def test_a_full_queue_costs_no_winner(start_daemon, hardware):
         pool.submit(client.compile, scripts.fill(0))
         until(lambda: daemon.jobs() == 1)
         (result,) = client.tune(MATMUL, symbols=SIZES, budget=0.5).values()
-        for worker in children(daemon.pid, "worker"):
-            os.kill(worker, signal.SIGCONT)
+        daemon.resume()
     assert (result.outcome, result.discarded) == ("skipped", ())
     assert matmul_on(daemon).key == winner.key
 

@@ -1,16 +1,14 @@
 """Weights in the cache, in the cluster and in a session."""
 
 import os
-import signal
 
 import grpc
 import numpy as np
 import pytest
 
 import kiln
-from conftest import short_directory
 from kiln.v1 import service_pb2 as pb
-from processes import Daemon, alive, children, until
+from processes import Daemon, children, kill, short_directory
 from program_text import call, cite, function, program, sha256, vector
 
 MIB = 1 << 20
@@ -98,7 +96,7 @@ def test_sending_weights_needs_the_right_to_compile(start_daemon, tmp_path):
 
 def test_a_weight_cited_with_another_size_is_refused(client):
     weight = noise(4, 8)
-    module = client.compile(program("", f"return {cite(weight, 9)}"), weights=[weight])
+    module = client.compile(program("", f"return {cite(weight, (9,))}"), weights=[weight])
     with pytest.raises(kiln.LaunchError, match="has 32 bytes, but its shape and dtype call for 36"):
         module["main"]()
 
@@ -140,10 +138,8 @@ def test_a_loaded_program_outlasts_its_entries_and_its_executor(daemon, cli_for)
         check(module, weight)
         cli_for(daemon)("cache evict --all")
         assert files(daemon) == []
-        executors = children(daemon.pid, "executor")
-        for executor in executors:
-            os.kill(executor, signal.SIGKILL)
-        until(lambda: not any(map(alive, executors)))
+        for executor in children(daemon.pid, "executor"):
+            kill(executor)
         with pytest.raises(kiln.LaunchError, match="SIGKILL"):
             check(module, weight)
         check(module, weight)
@@ -173,7 +169,7 @@ def test_a_model_runs_though_the_cache_is_unwritable():
 
 
 def test_only_small_weights_reach_another_replica(start_daemon, valkey):
-    first, second = (start_daemon("--cluster-cache", valkey.url) for _ in range(2))
+    first, second = (start_daemon(*valkey.daemon_flags) for _ in range(2))
     small, large = noise(1, MIB // 4), noise(2)
     with first.connect() as client:
         handles = [client.compile(adding(one), weights=[one]).handle for one in (small, large)]

@@ -1,25 +1,20 @@
 """The kernels in tile form, on a CPU and on the simulator."""
 
 import re
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from processes import Daemon
+from checkout import ROOT
+from processes import temporary_daemon
 
-ROOT = Path(__file__).parents[2]
 on_both = pytest.mark.parametrize("target", ["cpu", "sim"])
 
 
 @pytest.fixture(scope="module")
 def daemon():
-    # pytest's own directories are too long to hold a socket.
-    with tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as directory:
-        daemon = Daemon(Path(directory))
+    with temporary_daemon() as daemon:
         yield daemon
-        daemon.kill()
 
 
 @pytest.fixture

@@ -5,14 +5,13 @@ function that connects to a daemon, and a target.
 """
 
 import contextlib
-import os
 import sys
 from pathlib import Path
 
 import numpy as np
 
 import kiln
-from processes import children, proc_status, until
+from processes import children, proc_status, threads_of, until
 from table import report
 
 KERNELS = """\
@@ -158,7 +157,7 @@ def confinement(connect, target):
         if target == "cuda":
             executors = filter(drives_a_gpu, executors)
         with contextlib.suppress(OSError):
-            threads = [thread for pid in executors for thread in os.listdir(f"/proc/{pid}/task")]
+            threads = [thread for pid in executors for thread in threads_of(pid)]
             return {proc_status(thread)["Seccomp"] for thread in threads}
 
     with session(connect, target) as (client, module, y):

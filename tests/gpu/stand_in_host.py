@@ -1,15 +1,19 @@
 """Sets up a machine for the stand-in CUDA driver. stand_in/host.h describes its files."""
 
+import contextlib
 from collections import Counter
-from pathlib import Path
 
 import grpc
+import pytest
 from google.protobuf import empty_pb2, unknown_fields
 
+from checkout import ROOT
 from kiln.v1 import cache_pb2, kernel_pb2
+from processes import Daemon, short_directory
 
-LIBRARY = Path(__file__).parents[2] / "bazel-bin/tests/gpu/stand_in/libcuda.so.1"
+LIBRARY = ROOT / "bazel-bin/tests/gpu/stand_in/libcuda.so.1"
 H100 = (90, 64 << 20, "Stand-in H100")
+A100 = (80, 64 << 20, "Stand-in A100")
 # Quirks: a function waits for the stream first, or gives an error.
 WAITS, OUT_OF_MEMORY, NOT_SUPPORTED, MPS_CLIENT_TERMINATED = 0, 2, 801, 810
 IMAGE_FIELD = 2  # Of a StoredKernel.
@@ -57,6 +61,24 @@ class StandIn:
         *lines, _ = (self.folder / "calls").read_text().split("\n")
         fresh, self._calls_counted = lines[self._calls_counted :], len(lines)
         return Counter(fresh)
+
+
+@contextlib.contextmanager
+def machine(*flags, visible=None, **description):
+    """Gives a daemon and the StandIn that it runs on. `visible` is its CUDA_VISIBLE_DEVICES."""
+    with short_directory() as directory, pytest.MonkeyPatch.context() as patch:
+        host = StandIn(directory, **description)
+        patch.setenv("LD_LIBRARY_PATH", str(directory))
+        patch.setenv("SECRET", "hunter2")
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        if visible is not None:
+            patch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        daemon = Daemon(directory, *flags)
+        patch.undo()
+        try:
+            yield daemon, host
+        finally:
+            daemon.kill()
 
 
 def exported_image(daemon, key):

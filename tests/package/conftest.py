@@ -6,12 +6,13 @@ import shutil
 import subprocess
 import sys
 import tarfile
-import tempfile
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from checkout import ROOT
+from processes import short_directory
+
 TOOLCHAIN = Path(sys.base_prefix)
 SYSTEM_PATH = ":".join(
     folder
@@ -51,9 +52,8 @@ class User:
 
 @pytest.fixture
 def user(bundle):
-    # pytest's own directories are too long to hold a socket.
-    with tempfile.TemporaryDirectory(prefix="kiln-", dir="/tmp") as home:
-        user = User(Path(home))
+    with short_directory() as home:
+        user = User(home)
         yield user
         # Every package of one build finds the same daemon.
         user.run(bundle / "bin/kiln", "stop")

@@ -1,7 +1,6 @@
 """What `client.compile`, `kiln.tvm.compile` and `kiln.tvm.offload` take, refuse and leave alone."""
 
 import tomllib
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -14,11 +13,11 @@ from tvm.relax.frontend import detach_params, nn
 from tvm.s_tir import dlight
 
 import kiln
+from checkout import ROOT
 from kiln.tvm._export import to_source
 from models import assert_same, graph, to_tvm, virtual_machine
 from processes import output_of, python
 
-ROOT = Path(__file__).parents[2]
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(3, 8)).astype(np.float32)
 W = RANDOM.normal(size=(8, 8)).astype(np.float32)

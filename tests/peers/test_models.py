@@ -14,10 +14,10 @@ import tvm
 
 import kiln
 import models
+from checkout import ROOT
 from models import assert_same, to_tvm, virtual_machine
 from processes import output_of, python
 
-ROOT = Path(__file__).parents[2]
 TOKENS = np.random.default_rng(0).integers(0, models.Llama.VOCABULARY, 9).astype(np.int32)
 # A prompt, and then a token at a time.
 STEPS = [(0, 5), (5, 6), (6, 7), (7, 8), (8, 9)]

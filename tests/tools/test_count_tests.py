@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parents[2] / "tools/count_tests.py"
+from checkout import ROOT
+
+SCRIPT = ROOT / "tools/count_tests.py"
 PASS = "<testcase/>"
 FAIL = "<testcase><failure/></testcase>"
 SKIP = "<testcase><skipped/></testcase>"

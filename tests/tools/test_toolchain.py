@@ -1,11 +1,10 @@
 """`provide`, through which ./dev installs everything."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from checkout import ROOT
 
 
 @pytest.fixture
