@@ -5,8 +5,9 @@
 
 # The tests that are about the server. The rest of tests/e2e is about the compiler and the clients.
 sanitized_parts=(//tests/server:{parts,daemon,tuning}_test)
-sanitized_files=(tests/e2e/test_{access,cache,cluster,compile,dashboard_calls,join,mailbox}.py
-  tests/e2e/test_{operation,session,side_calls,weights}.py)
+sanitized_files=(tests/e2e/{compiler/test_compile,mesh/test_join}.py
+  tests/e2e/service/test_{access,cache,cluster,dashboard_calls,mailbox}.py
+  tests/e2e/service/test_{operation,session,side_calls,weights}.py)
 
 # sanitized_bazel address|thread COMMAND ARGUMENTS...
 sanitized_bazel() (

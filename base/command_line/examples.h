@@ -9,7 +9,7 @@
 
 namespace kiln {
 
-// Whole lines for a shell. tests/e2e/test_help.py runs each.
+// Whole lines for a shell. tests/e2e/cli/test_help.py runs each.
 using Examples = std::initializer_list<std::string_view>;
 
 // Ends a command's help with its examples, and then with `notes`.
