@@ -1,6 +1,6 @@
 // Checks a call's arguments by the rules and in the words of core/runtime/arguments.h, and also
-// their devices and whether they may be written. tests/e2e/clients/test_in_process.py compares the
-// two.
+// their devices and whether they may be written. tests/e2e/clients/test_in_process.py compares
+// the two.
 #pragma once
 
 #include <cstddef>
