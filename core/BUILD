@@ -58,6 +58,8 @@ cc_library(
         "//core/codegen/cuda:nvrtc",
         "//core/formats",
         "//core/formats:printer",
+        "//core/formats/print",
+        "//core/formats/protobuf",
         "//core/ir:error_codes",
         "//core/mesh",
         "//core/passes",

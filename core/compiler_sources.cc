@@ -12,9 +12,9 @@
 #include "core/formats/canonical.h"
 #include "core/formats/compare.h"
 #include "core/formats/printer.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/formats/sketch.h"
 #include "core/formats/source.h"
-#include "core/formats/wire.h"
 #include "core/ir/error_codes.h"
 
 namespace kiln {

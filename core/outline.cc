@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "core/analysis/simplifier.h"
-#include "core/formats/expression_printer.h"
+#include "core/formats/print/expressions.h"
 #include "core/ir/builder.h"
 #include "core/ir/launch.h"
 

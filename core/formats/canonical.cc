@@ -7,8 +7,8 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "core/formats/weights.h"
-#include "core/formats/wire.h"
+#include "core/formats/graph/weights.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/ir/program.h"
 #include "core/ir/traversal.h"
 #include "core/ir/verifier.h"

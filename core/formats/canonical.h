@@ -1,5 +1,5 @@
 // The canonical form of a function, which the cache hashes and the compiler is given: its protobuf
-// form (wire.h) with names, lines and weights set apart.
+// form (protobuf/wire.h) with names, lines and weights set apart.
 #pragma once
 
 #include <string_view>

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/formats/expression_printer.h"
+#include "core/formats/print/expressions.h"
 #include "core/formats/printer.h"
 #include "core/ir/traversal.h"
 

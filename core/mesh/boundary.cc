@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_context.h"
 #include "base/status_macros.h"
-#include "core/formats/spellings.h"
+#include "core/formats/common/spellings.h"
 #include "core/ir/builder.h"
 #include "core/mesh/routes.h"
 #include "core/program/storages.h"

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "core/formats/expression_printer.h"
+#include "core/formats/print/expressions.h"
 #include "core/ir/builder.h"
 #include "core/runtime/signature.h"
 

@@ -18,6 +18,7 @@ cc_test(
         "//core/codegen/cuda",
         "//core/formats",
         "//core/formats:printer",
+        "//core/formats/protobuf",
         "//core/interpreter",
         "//core/ir:verifier",
         "//core/passes",

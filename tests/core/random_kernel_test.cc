@@ -3,8 +3,8 @@
 #include "absl/strings/str_cat.h"
 #include "core/formats/canonical.h"
 #include "core/formats/printer.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/formats/source.h"
-#include "core/formats/wire.h"
 #include "core/ir/traversal.h"
 #include "tests/core/simulation.h"
 

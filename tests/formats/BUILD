@@ -9,7 +9,8 @@ cc_test(
     deps = [
         "//core/formats",
         "//core/formats:printer",
-        "//core/formats:weights",
+        "//core/formats/graph",
+        "//core/formats/protobuf",
         "//core/ir",
         "//core/ir:error_codes",
         "//proto:ir",

@@ -1,7 +1,7 @@
 #include <set>
 #include <vector>
 
-#include "core/formats/wire.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/ir/builder.h"
 #include "core/ir/traversal.h"
 #include "kiln/v1/ir.pb.h"

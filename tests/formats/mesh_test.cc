@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/formats/compare.h"
-#include "core/formats/wire.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/ir/builder.h"
 #include "core/ir/error_codes.h"
 #include "core/ir/traversal.h"

@@ -2,7 +2,7 @@
 // accepts must survive every round trip, and equal the original just when its digest does.
 #include "absl/log/globals.h"
 #include "core/formats/compare.h"
-#include "core/formats/wire.h"
+#include "core/formats/protobuf/wire.h"
 #include "tests/formats/helpers.h"
 #include "tests/fuzz/mutators.h"
 

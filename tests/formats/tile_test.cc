@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "core/formats/compare.h"
 #include "core/formats/dump.h"
-#include "core/formats/wire.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/ir/builder.h"
 #include "core/ir/traversal.h"
 #include "tests/formats/helpers.h"

@@ -1,10 +1,10 @@
-#include "core/formats/weights.h"
+#include "core/formats/graph/weights.h"
 
 #include <string>
 
 #include "core/formats/compare.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/formats/sketch.h"
-#include "core/formats/wire.h"
 #include "core/ir/builder.h"
 #include "core/ir/traversal.h"
 #include "tests/formats/program_helpers.h"

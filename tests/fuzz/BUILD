@@ -13,6 +13,7 @@ cc_library(
     deps = [
         "//core/formats",
         "//core/formats:printer",
+        "//core/formats/protobuf",
         "//proto:ir",
     ],
 )

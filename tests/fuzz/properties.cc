@@ -6,8 +6,8 @@
 #include "core/formats/canonical.h"
 #include "core/formats/compare.h"
 #include "core/formats/printer.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/formats/source.h"
-#include "core/formats/wire.h"
 
 namespace kiln {
 namespace {

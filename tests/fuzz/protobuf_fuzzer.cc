@@ -1,5 +1,5 @@
+#include "core/formats/protobuf/wire.h"
 #include "core/formats/source.h"
-#include "core/formats/wire.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace kiln {

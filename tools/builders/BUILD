@@ -13,7 +13,7 @@ cc_binary(
         "//tests:__subpackages__",
     ],
     deps = [
-        "//core/formats:python",
+        "//core/formats/common:python",
         "//core/ir",
     ],
 )

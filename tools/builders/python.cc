@@ -1,4 +1,4 @@
-#include "core/formats/python.h"
+#include "core/formats/common/python.h"
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"

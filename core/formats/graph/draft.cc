@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "core/formats/common/python.h"
 #include "core/formats/graph/refusals.h"
 #include "core/formats/graph/sizes.h"
-#include "core/formats/python.h"
-#include "core/formats/weights.h"
+#include "core/formats/graph/weights.h"
 #include "core/ir/builder.h"
 #include "core/ir/program.h"
 #include "core/ir/verify_node.h"

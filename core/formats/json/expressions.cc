@@ -3,8 +3,8 @@
 #include <ranges>
 
 #include "absl/strings/strip.h"
-#include "core/formats/python.h"
-#include "core/formats/terms.h"
+#include "core/formats/common/python.h"
+#include "core/formats/common/terms.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 

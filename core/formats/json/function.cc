@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "core/formats/common/launch_draft.h"
+#include "core/formats/common/spellings.h"
+#include "core/formats/common/terms.h"
 #include "core/formats/graph/sizes.h"
-#include "core/formats/launch_draft.h"
-#include "core/formats/spellings.h"
-#include "core/formats/terms.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 

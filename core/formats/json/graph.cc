@@ -2,7 +2,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/numbers.h"
-#include "core/formats/diagnostics.h"
+#include "core/formats/common/diagnostics.h"
 #include "rapidjson/document.h"
 #include "rapidjson/error/en.h"
 

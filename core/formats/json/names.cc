@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/formats/common/spellings.h"
 #include "core/formats/json/expressions.h"
-#include "core/formats/spellings.h"
 #include "core/ir/builder.h"
 #include "core/ir/verifier.h"
 

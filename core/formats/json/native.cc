@@ -1,9 +1,9 @@
 // What only native GPU kernels have: layouts, instructions, and reductions across threads.
 #include <algorithm>
 
+#include "core/formats/common/launch_draft.h"
+#include "core/formats/common/terms.h"
 #include "core/formats/json/expressions.h"
-#include "core/formats/launch_draft.h"
-#include "core/formats/terms.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 #include "core/ir/ptx.h"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/strings/strip.h"
-#include "core/formats/diagnostics.h"
+#include "core/formats/common/diagnostics.h"
 #include "core/formats/graph/draft.h"
 #include "core/formats/graph/refusals.h"
 #include "core/formats/json/meshes.h"

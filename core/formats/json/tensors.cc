@@ -3,8 +3,8 @@
 #include <string>
 
 #include "absl/strings/escaping.h"
-#include "core/formats/diagnostics.h"
-#include "core/formats/saved_tensor.h"
+#include "core/formats/common/diagnostics.h"
+#include "core/formats/graph/saved_tensor.h"
 
 namespace kiln::json {
 namespace {

@@ -1,6 +1,6 @@
 // tirx.TilePrimitiveCall.
+#include "core/formats/common/tile_draft.h"
 #include "core/formats/json/expressions.h"
-#include "core/formats/tile_draft.h"
 #include "core/ir/builder.h"
 
 namespace kiln::json {

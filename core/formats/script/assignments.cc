@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/constants.h"
 #include "core/formats/script/expressions.h"

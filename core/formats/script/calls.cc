@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/formats/script/builders/tiles.h"
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/constants.h"
 #include "core/formats/script/expressions.h"
@@ -11,7 +12,6 @@
 #include "core/formats/script/members.h"
 #include "core/formats/script/names.h"
 #include "core/formats/script/suite.h"
-#include "core/formats/script/tiles.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
 
 namespace kiln::script {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/formats/python.h"
-#include "core/formats/spellings.h"
+#include "core/formats/common/python.h"
+#include "core/formats/common/spellings.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 

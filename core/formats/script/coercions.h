@@ -7,8 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include "core/formats/common/terms.h"
 #include "core/formats/script/context.h"
-#include "core/formats/terms.h"
 
 namespace kiln::script {
 

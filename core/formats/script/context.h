@@ -18,6 +18,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "core/formats/script/meaning.h"
+#include "core/formats/script/options.h"
 #include "core/formats/script/scopes.h"
 #include "core/ir/traversal.h"
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
 
 namespace kiln::script {
 

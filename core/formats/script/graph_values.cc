@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "core/formats/common/spellings.h"
 #include "core/formats/graph/refusals.h"
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/expressions.h"
 #include "core/formats/script/members.h"
-#include "core/formats/spellings.h"
 #include "core/ir/builder.h"
 
 namespace kiln::script {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "core/formats/graph/draft.h"
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
 #include "core/formats/script/context.h"
 
 namespace kiln::script {

@@ -11,7 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/formats/script/constants.h"
 #include "core/formats/script/expressions.h"
-#include "core/formats/script/parser.h"
+#include "core/formats/script/syntax/parser.h"
 
 namespace kiln::script {
 namespace {

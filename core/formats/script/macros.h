@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
 
 namespace kiln::script {
 

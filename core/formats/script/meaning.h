@@ -10,7 +10,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "core/formats/graph/types.h"
-#include "core/formats/script/syntax.h"
+#include "core/formats/script/syntax/tree.h"
 #include "core/ir/layout.h"
 #include "core/ir/nodes.h"
 
@@ -61,7 +61,7 @@ enum class Namespace : uint8_t {
   kClusterTiles
 };
 
-// Of builders.h, macros.h and functions.h.
+// Of builders/builders.h, macros.h and functions.h.
 struct Builder;
 struct Macro;
 struct Definition;

@@ -5,9 +5,9 @@
 #include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_split.h"
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
+#include "core/formats/script/builders/tiles.h"
 #include "core/formats/script/coercions.h"
-#include "core/formats/script/tiles.h"
 #include "core/ir/ptx.h"
 #include "core/ir/tile.h"
 

@@ -4,14 +4,14 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "core/formats/script/builders.h"
+#include "core/formats/common/spellings.h"
+#include "core/formats/script/builders/builders.h"
+#include "core/formats/script/builders/layouts.h"
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/expressions.h"
 #include "core/formats/script/graph_values.h"
-#include "core/formats/script/layouts.h"
 #include "core/formats/script/members.h"
-#include "core/formats/script/parser.h"
-#include "core/formats/spellings.h"
+#include "core/formats/script/syntax/parser.h"
 #include "core/ir/builder.h"
 
 namespace kiln::script {

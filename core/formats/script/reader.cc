@@ -6,8 +6,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "core/formats/script/functions.h"
 #include "core/formats/script/names.h"
-#include "core/formats/script/parser.h"
 #include "core/formats/script/statements.h"
+#include "core/formats/script/syntax/parser.h"
 
 namespace kiln::script {
 namespace {

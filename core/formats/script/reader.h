@@ -1,16 +1,17 @@
 // Reads TVMScript, and executes none of it.
 //
-//   lexer -> parser -> syntax tree -> functions, statements, expressions -> IR
+//   syntax/: lexer -> parser -> tree -> functions, statements, expressions -> IR
 //
 // The last three elaborate the tree in a Context, and pass around the values of meaning.h. A name
 // is found in the script's scopes.h or else among the language's members.h, where it is a type, an
-// operator of operators.def or one of the builders.h.
+// operator of operators.def or one of the builders/.
 #pragma once
 
 #include <string_view>
 
-#include "core/formats/diagnostics.h"
-#include "core/formats/source.h"
+#include "core/formats/common/diagnostics.h"
+#include "core/formats/script/options.h"
+#include "core/ir/nodes.h"
 
 namespace kiln::script {
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
+#include "core/formats/script/builders/layouts.h"
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/constants.h"
 #include "core/formats/script/expressions.h"
 #include "core/formats/script/graph_values.h"
-#include "core/formats/script/layouts.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/formats/launch_draft.h"
+#include "core/formats/common/launch_draft.h"
 #include "core/formats/script/context.h"
 
 namespace kiln::script {
