@@ -7,8 +7,9 @@
 
 namespace kiln {
 
-// One line for each distinct node in `root`, children first: `%5 = Call int32 op=add args=[%3,
-// %4]`.
+// One line for each distinct node in `root`, children first:
+//
+//   %5 = Call int32 op=add args=[%3, %4]
 std::string DumpFields(Node root);
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "core/formats/common/terms.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 #include "core/ir/launch.h"
@@ -45,14 +46,9 @@ absl::Status Refuse(const auto&... words) {
   return absl::InvalidArgumentError(absl::StrCat(words...));
 }
 
-Expr Folded(Expr expr) {
-  const Expr constant = FoldToConstant(expr);
-  return constant ? constant : expr;
-}
-
 Expr Times(Expr a, Expr b) {
   if (ConstantInt(a) == 1 || ConstantInt(b) == 1) return ConstantInt(a) == 1 ? b : a;
-  return Folded(Convert(kIndexType, a) * Convert(kIndexType, b));
+  return FoldedIfConstant(Convert(kIndexType, a) * Convert(kIndexType, b));
 }
 
 // Saturates.
@@ -98,7 +94,7 @@ absl::StatusOr<Nodes> LaunchDraft::Declare(IdScope scope, std::span<const Node> 
   Nodes extents;
   for (const Expr extent : given) {
     if (!IsInteger(extent.type()) ||
-        ConstantInt(extents.emplace_back(Folded(extent))).value_or(1) < 1) {
+        ConstantInt(extents.emplace_back(FoldedIfConstant(extent))).value_or(1) < 1) {
       return Refuse("an extent of ", info.name, " must be a positive integer");
     }
   }
@@ -158,7 +154,7 @@ bool LaunchDraft::IsImplied(IdScope scope) const {
 
 void LaunchDraft::ReserveShared(Expr bytes) {
   bytes = Convert(kIndexType, bytes);
-  shared_bytes_ = Folded(shared_bytes_ ? Max(shared_bytes_, bytes) : bytes);
+  shared_bytes_ = FoldedIfConstant(shared_bytes_ ? Max(shared_bytes_, bytes) : bytes);
 }
 
 absl::StatusOr<Launch> LaunchDraft::Finish(Stmt body, uint32_t origin) const {
@@ -181,7 +177,7 @@ absl::StatusOr<Launch> LaunchDraft::Finish(Stmt body, uint32_t origin) const {
       launch.cluster.push_back(extent(kCtaInCluster, axis));
     } else if (has_grid && !ExtentsOf(kCluster).empty()) {
       launch.cluster.push_back(
-          Folded(FloorDiv(Convert(kIndexType, blocks), Convert(kIndexType, clusters))));
+          FoldedIfConstant(FloorDiv(Convert(kIndexType, blocks), Convert(kIndexType, clusters))));
     }
   }
   for (size_t axis = 0; axis < kFirstThreadAxis; ++axis)

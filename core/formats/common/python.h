@@ -2,7 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <charconv>
+#include <concepts>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
@@ -79,6 +82,13 @@ inline bool StartsWithNameByte(std::string_view text) {
   if (absl::ascii_isascii(text[0])) return absl::ascii_isalnum(text[0]) || text[0] == '_';
   constexpr std::string_view kStrays[] = {"\u00A0", "\xE2\x80", "\u2212", "\u3000", "\uFEFF"};
   return std::ranges::none_of(kStrays, [&](std::string_view s) { return text.starts_with(s); });
+}
+
+// The fewest digits that read back as this float or double, and as no integer.
+std::string FloatText(std::floating_point auto number) {
+  char digits[32];
+  const std::string text(digits, std::to_chars(digits, std::end(digits), number).ptr);
+  return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
 }
 
 inline bool Fits(WideInt number, Type type) {

@@ -1,5 +1,7 @@
 #include "core/formats/common/terms.h"
 
+#include <vector>
+
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "core/formats/common/python.h"
@@ -160,6 +162,26 @@ Region AsRegion(Node place) {
   Nodes ranges;
   for (const Expr index : element.indices()) ranges.push_back(PointRange(index));
   return Region::Make(place.store(), {.buffer = element.buffer(), .ranges = std::move(ranges)});
+}
+
+Node FoldedIfConstant(Node node) {
+  const Expr folded = node.Is<AnyExpr>() ? FoldToConstant(node) : Expr();
+  return folded ? folded : node;
+}
+
+Stmt OnLine(Stmt statement, uint32_t line) {
+  std::vector<FieldValue> values;
+  for (const FieldInfo& field : Info(statement.kind()).fields) {
+    const size_t i = values.size();
+    if (field.form == FieldInfo::kNumber) {
+      values.push_back({.number = statement.NumberOf(i)});
+    } else if (field.form == FieldInfo::kText) {
+      values.push_back({.text = statement.TextOf(i)});
+    } else {
+      values.push_back({.nodes = statement.ChildrenOf(i)});
+    }
+  }
+  return statement.store().Make(statement.kind(), statement.type(), values, line);
 }
 
 }  // namespace kiln

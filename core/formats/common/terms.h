@@ -1,6 +1,7 @@
 // What bare numbers, Python's operators and ranges mean, in a script and in a draft alike.
 #pragma once
 
+#include <cstdint>
 #include <span>
 
 #include "absl/status/statusor.h"
@@ -35,5 +36,10 @@ absl::StatusOr<Range> RangeBetween(Node start, Node stop);
 Range PointRange(Expr index);
 // Of a region, an element or a whole buffer. Null for anything else.
 Region AsRegion(Node place);
+
+// The constant that an expression comes to, if it does. Anything else is given back.
+Node FoldedIfConstant(Node node);
+// The same statement, with that origin.
+Stmt OnLine(Stmt statement, uint32_t line);
 
 }  // namespace kiln

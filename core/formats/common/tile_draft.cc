@@ -13,11 +13,6 @@ namespace {
 
 bool IsNone(Node node) { return node.Is<Tuple>() && node.children().empty(); }
 
-Expr FoldedIfConstant(Node node) {
-  const Expr folded = node.Is<AnyExpr>() ? FoldToConstant(node) : Expr();
-  return folded ? folded : node;
-}
-
 // A vector of elements is none, since its index would start no range.
 Node AsTile(Node operand) {
   const Region region = operand.Is<Load>() && operand.has_vector() ? Region() : AsRegion(operand);

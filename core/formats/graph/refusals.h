@@ -15,8 +15,7 @@ inline constexpr std::string_view kWhyNotBranch =
     "kernels, so branch in a kernel or in the caller";
 inline constexpr std::string_view kWhyNotSharded =
     "it belongs to a program that TVM has partitioned, and Kiln does that itself, so send the "
-    "module "
-    "as it is before TVM's distributed passes";
+    "module as it is before TVM's distributed passes";
 inline constexpr std::string_view kWhyNotClosure =
     "Kiln does not support closures, or functions as values: define the function in the module, "
     "and call it by name";

@@ -231,11 +231,10 @@ Node ExpressionReader::ReadDatum(Object object) {
 }
 
 Nodes ExpressionReader::ReadAnnotations(Object map) {
-  const std::vector<Object> entries = map.Entries();
   Nodes annotations;
-  for (size_t i = 0; i < entries.size(); i += 2) {
-    if (const Node value = ReadDatum(entries[i + 1])) {
-      annotations.push_back(Annotation::Make(store_, {.key = entries[i].AsText(), .value = value}));
+  for (const auto& [key, value] : map.Entries()) {
+    if (const Node datum = ReadDatum(value)) {
+      annotations.push_back(Annotation::Make(store_, {.key = key.AsText(), .value = datum}));
     }
   }
   return annotations;

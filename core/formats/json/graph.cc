@@ -155,11 +155,13 @@ std::vector<Object> Object::Elements(std::string_view type) const {
 
 std::vector<Object> Object::Items() const { return Elements("ffi.Array"); }
 
-std::vector<Object> Object::Entries() const {
-  std::vector<Object> entries = Elements("ffi.Map");
-  if (entries.size() % 2 == 0) return entries;
-  Fail("a key has no value");
-  return {};
+std::vector<std::pair<Object, Object>> Object::Entries() const {
+  const std::vector<Object> elements = Elements("ffi.Map");
+  if (elements.size() % 2 != 0) Fail("a key has no value");
+  std::vector<std::pair<Object, Object>> entries;
+  for (size_t i = 1; i < elements.size(); i += 2)
+    entries.emplace_back(elements[i - 1], elements[i]);
+  return entries;
 }
 
 WideInt Object::AsInteger() const {

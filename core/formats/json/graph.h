@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -46,9 +47,9 @@ class Object {
   double Float(std::string_view key) const;
   std::string_view Text(std::string_view key) const;
 
-  // The items of an ffi.Array, or the keys and values in turn of an ffi.Map. None has none.
+  // The items of an ffi.Array, and the keys and values of an ffi.Map. None has none.
   std::vector<Object> Items() const;
-  std::vector<Object> Entries() const;
+  std::vector<std::pair<Object, Object>> Entries() const;
   // Nodes that are one value.
   WideInt AsInteger() const;
   std::vector<int64_t> AsIntegers() const;

@@ -77,9 +77,8 @@ ExpressionReader::Scope::~Scope() {
 Nodes ExpressionReader::ReadParameters(Object function) {
   absl::flat_hash_map<uint32_t, Object> buffers;
   if (function.Has("buffer_map")) {
-    const std::vector<Object> entries = function["buffer_map"].Entries();
-    for (size_t i = 0; i < entries.size(); i += 2) {
-      buffers.emplace(entries[i].index(), entries[i + 1]);
+    for (const auto& [handle, buffer] : function["buffer_map"].Entries()) {
+      buffers.emplace(handle.index(), buffer);
     }
   }
   Nodes parameters;

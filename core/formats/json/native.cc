@@ -45,9 +45,9 @@ tiles::Layout ExpressionReader::ReadLayout(Object object) {
             {ReadCount(term["extent"]), ReadCount(term["stride"]), ReadAxis(term["axis"])});
       }
     }
-    const std::vector<Object> offsets = object["offset"].Entries();
-    for (size_t i = 0; i < offsets.size(); i += 2)
-      layout.offset[ReadAxis(offsets[i])] = ReadCount(offsets[i + 1]);
+    for (const auto& [axis, offset] : object["offset"].Entries()) {
+      layout.offset[ReadAxis(axis)] = ReadCount(offset);
+    }
     return layout;
   }
   if (object.kind() != "ComposeLayout" && object.kind() != "SwizzleLayout")
@@ -78,7 +78,8 @@ Node ExpressionReader::ReadAllReduce(Object call) {
     return StandIn();
   }
   const auto part = [&](size_t first, size_t size) {
-    return view_internal::Copy(std::span(args).subspan(first, size));
+    const std::span<const Node> items = std::span(args).subspan(first, size);
+    return Nodes(items.begin(), items.end());
   };
   AllReduceDraft draft = {.identities = ReadExprs((*reducer)["identity_element"]),
                           .values = part(1, count),

@@ -36,9 +36,8 @@ constexpr GraphOperator kOperators[] = {{"call_tir", 2},
 std::optional<Object> FindAttribute(Object function, std::string_view key) {
   const Object attributes = function["attrs"];
   if (attributes.IsNone()) return std::nullopt;
-  const std::vector<Object> entries = attributes["__dict__"].Entries();
-  for (size_t i = 0; i < entries.size(); i += 2) {
-    if (entries[i].AsText() == key) return entries[i + 1];
+  for (const auto& [name, value] : attributes["__dict__"].Entries()) {
+    if (name.AsText() == key) return value;
   }
   return std::nullopt;
 }

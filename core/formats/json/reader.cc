@@ -21,13 +21,12 @@ class ModuleReader {
   Nodes Read(Object root) {
     if (IsGraphFunction(root)) return {ReadProgram(context_, root, std::nullopt)};
     if (root.kind() != "IRModule") return {ReadFunction(context_, root, std::nullopt)};
-    const std::vector<Object> entries = root["functions"].Entries();
-    for (size_t i = 0; i < entries.size(); i += 2) {
-      members_.emplace(entries[i]["name_hint"].AsText(), Member{entries[i + 1]});
+    const std::vector<std::pair<Object, Object>> entries = root["functions"].Entries();
+    for (const auto& [global, source] : entries) {
+      members_.emplace(global["name_hint"].AsText(), Member{source});
     }
     Nodes functions;
-    for (size_t i = 0; i < entries.size(); i += 2) {
-      const Object global = entries[i], source = entries[i + 1];
+    for (const auto& [global, source] : entries) {
       // It is refused where it is called.
       if (IsExternal(source)) continue;
       const Function function = IsGraphFunction(source)
@@ -93,11 +92,10 @@ std::variant<Node, Violation> ReadModule(Store& store, std::string_view text) {
 absl::StatusOr<Metadata> ReadMetadata(Store& store, std::string_view text) {
   Graph graph(text);
   Metadata metadata;
-  const std::vector<Object> entries = graph.Root().Entries();
-  for (size_t i = 0; i < entries.size(); i += 2) {
+  for (const auto& [name, list] : graph.Root().Entries()) {
     auto& [key, items] = metadata.emplace_back();
-    key = entries[i].AsText();
-    for (const Object item : entries[i + 1].Items()) {
+    key = name.AsText();
+    for (const Object item : list.Items()) {
       items.emplace_back();
       if (IsTensor(item)) items.back() = {ReadTensor(store, item), DistributionOf(store, item)};
     }

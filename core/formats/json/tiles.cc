@@ -24,11 +24,10 @@ Nodes ExpressionReader::ReadHints(Object call) {
     hints.push_back(Annotation::Make(store_, {kDispatchHint, variant}));
   }
   Nodes buffers;
-  const std::vector<Object> entries = call["workspace"].Entries();
-  for (size_t i = 0; i < entries.size(); i += 2) {
-    const Node name = Lookup(entries[i + 1]);
-    buffers.push_back(Annotation::Make(
-        store_, {entries[i].AsText(), name.Is<Buffer>() ? MakeStorage(name) : name}));
+  for (const auto& [key, value] : call["workspace"].Entries()) {
+    const Node name = Lookup(value);
+    buffers.push_back(
+        Annotation::Make(store_, {key.AsText(), name.Is<Buffer>() ? MakeStorage(name) : name}));
   }
   hints.push_back(Annotation::Make(store_, {"workspace", Tuple::Make(store_, {buffers})}));
   return hints;

@@ -7,7 +7,6 @@
 #include "core/formats/common/python.h"
 #include "core/formats/common/terms.h"
 #include "core/ir/builder.h"
-#include "core/ir/calls.h"
 
 namespace kiln {
 namespace {
@@ -107,12 +106,6 @@ Bounds Scale(Bounds bounds, Expr factor) {
   return Between(Tidy(bounds.low * factor), Tidy(bounds.high * factor));
 }
 
-Expr Quotient(Expr dividend, Expr divisor) {
-  const Expr quotient = FloorDiv(dividend, divisor);
-  const Expr folded = FoldToConstant(quotient);
-  return folded ? folded : quotient;
-}
-
 // For a call of an index type, whose operands are not all points.
 Bounds BoundsOfCall(Call call, std::span<const Bounds> args) {
   const Bounds a = args.front(), b = args.size() > 1 ? args[1] : Bounds();
@@ -126,7 +119,9 @@ Bounds BoundsOfCall(Call call, std::span<const Bounds> args) {
       if (b.is_point()) return Scale(a, b.low);
       return a.is_point() ? Scale(b, a.low) : Bounds();
     case Op::kFloorDiv:
-      return a && has_divisor ? Between(Quotient(a.low, b.low), Quotient(a.high, b.low)) : Bounds();
+      if (!a || !has_divisor) return {};
+      return Between(FoldedIfConstant(FloorDiv(a.low, b.low)),
+                     FoldedIfConstant(FloorDiv(a.high, b.low)));
     case Op::kFloorMod:
       return has_divisor ? Between(Like(b.low, 0), Tidy(b.low - 1)) : Bounds();
     case Op::kMin:

@@ -1,11 +1,11 @@
 #include "core/formats/print/expressions.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <ranges>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/formats/common/python.h"
@@ -24,17 +24,13 @@ std::string FloatText(Value value) {
   const double number = value.AsDouble();
   if (std::isnan(number)) return R"("nan")";
   if (std::isinf(number)) return number < 0 ? R"("-inf")" : R"("inf")";
-  char digits[32];
-  char* end = std::to_chars(digits, std::end(digits), static_cast<float>(number)).ptr;
-  double read_back = 0;
-  std::from_chars(digits, end, read_back);
+  const std::string brief = python::FloatText(static_cast<float>(number));
+  double read = 0;
   // TVM refuses a literal beyond the largest value, even one that rounds to it.
-  if (Value::FromDouble(value.type, read_back) != value ||
-      std::abs(read_back) > Value::Highest(value.type).AsDouble()) {
-    end = std::to_chars(digits, std::end(digits), number).ptr;
-  }
-  const std::string_view text(digits, end);
-  return absl::StrCat(text, text.find_first_of(".e") == std::string_view::npos ? ".0" : "");
+  const bool suffices = absl::SimpleAtod(brief, &read) &&
+                        Value::FromDouble(value.type, read) == value &&
+                        std::abs(read) <= Value::Highest(value.type).AsDouble();
+  return suffices ? brief : python::FloatText(number);
 }
 
 std::string NumberText(Value value) {

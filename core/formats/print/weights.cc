@@ -1,6 +1,5 @@
 #include "core/formats/print/weights.h"
 
-#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <optional>
@@ -10,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/formats/common/python.h"
 #include "core/formats/graph/saved_tensor.h"
 #include "core/formats/graph/weights.h"
 #include "core/formats/print/expressions.h"
@@ -20,12 +20,6 @@ namespace {
 
 constexpr size_t kMaxSpelledElements = 32;
 constexpr std::string_view kConstantKind = "ir.GenericConst";
-
-std::string Shortest(auto number) {
-  char digits[32];
-  const std::string text(digits, std::to_chars(digits, std::end(digits), number).ptr);
-  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
-}
 
 // Nothing if no literal has these very bytes.
 std::optional<std::string> SpellElement(Type type, std::string_view bytes) {
@@ -38,12 +32,12 @@ std::optional<std::string> SpellElement(Type type, std::string_view bytes) {
   const double exact = value.AsDouble();
   if (std::isnan(exact)) return std::nullopt;
   if (std::isinf(exact)) return exact > 0 ? "float(\"inf\")" : "float(\"-inf\")";
-  const std::string brief = Shortest(Value::FromDouble(Type::kFloat32, exact).AsDouble() == exact
-                                         ? static_cast<float>(exact)
-                                         : 0.0F);
+  const std::string brief = python::FloatText(
+      Value::FromDouble(Type::kFloat32, exact).AsDouble() == exact ? static_cast<float>(exact)
+                                                                   : 0.0F);
   double read = 0;
   const bool suffices = absl::SimpleAtod(brief, &read) && Value::FromDouble(type, read) == value;
-  return suffices ? brief : Shortest(exact);
+  return suffices ? brief : python::FloatText(exact);
 }
 
 std::optional<std::string> Spell(Type type, std::span<const Node> shape, std::string_view bytes) {

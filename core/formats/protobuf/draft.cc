@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "core/formats/common/diagnostics.h"
 #include "core/formats/common/python.h"
 #include "core/formats/common/terms.h"
 #include "core/formats/common/tile_draft.h"
@@ -22,21 +23,6 @@ namespace {
 using enum ErrorCode;
 
 constexpr std::string_view kMagic("\x89KILN\r\n\1", 8);
-
-Node WithOrigin(Node node, uint32_t origin) {
-  std::vector<FieldValue> values;
-  for (const FieldInfo& field : Info(node.kind()).fields) {
-    const size_t i = values.size();
-    if (field.form == FieldInfo::kNumber) {
-      values.push_back({.number = node.NumberOf(i)});
-    } else if (field.form == FieldInfo::kText) {
-      values.push_back({.text = node.TextOf(i)});
-    } else {
-      values.push_back({.nodes = node.ChildrenOf(i)});
-    }
-  }
-  return node.store().Make(node.kind(), node.type(), values, origin);
-}
 
 // The symbols of a Match are those of its buffer that nothing before it binds.
 Function WithMatchedSymbols(Function function) {
@@ -107,7 +93,7 @@ class Completer {
       if (std::ranges::count(entry.cited, 0) != 0) return Fail(kMalformed, "an operand is absent");
       if (entry.kind == Kind::kInvoke) return CompleteInvoke();
       const Node result = CompleteCall(entry.fields[0].text, *entry.type);
-      return result.Is<AnyStmt>() ? WithOrigin(result, entry.line) : result;
+      return result.Is<AnyStmt>() ? OnLine(result, entry.line) : result;
     }
     if (entry.kind == Kind::kTileCall && !ResolvePrimitive(entry.fields[0])) return {};
     FitChildren(entry);
@@ -351,8 +337,7 @@ std::variant<Node, Violation> ReadDraft(Store& store, std::string_view bytes) {
   const absl::StatusOr<Node> root = ReadNodeTable(
       bytes.substr(kMagic.size()), [&](TableEntry& entry) { return completer.Add(entry); });
   if (!root.ok()) {
-    return Violation{0, absl::IsResourceExhausted(root.status()) ? kLimit : kMalformed,
-                     std::string(root.status().message())};
+    return Violation{0, CodeOf(root.status()), std::string(root.status().message())};
   }
   if (completer.violation()) return *completer.violation();
   return *root;

@@ -253,7 +253,7 @@ Meaning ApplyOperator(Context& context, const Syntax& at, Op op, std::span<const
     return context.Fail(at, kMisplacedStatement, Info(op).name,
                         " must be in the body of a function");
   }
-  context.place.suite->AppendOnLine(*built);
+  context.place.suite->Append(OnLine(*built, context.place.suite->line));
   return None();
 }
 

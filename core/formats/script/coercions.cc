@@ -235,6 +235,10 @@ Meaning ToTuple(Context& context, const Syntax& at, std::span<const Node> nodes)
   return context.MakeList(at, items);
 }
 
+Operand OneOrTuple(Context& context, const Syntax& at, std::span<const Operand> items) {
+  return items.size() == 1 ? items[0] : Operand{context.MakeList(at, items), &at};
+}
+
 Annotation ToAnnotation(Context& context, const Operand& key, const Operand& value) {
   const std::string_view name = ToString(context, key);
   const Node datum = ToDatum(context, value);

@@ -55,6 +55,8 @@ Expr SubstituteInExpression(Expr expr, const NodeMap<Node>& values);
 
 // A tuple of values.
 Meaning ToTuple(Context& context, const Syntax& at, std::span<const Node> nodes);
+// The one item itself, or else a tuple of them: `f((a, b))` and `f(a, b)` alike.
+Operand OneOrTuple(Context& context, const Syntax& at, std::span<const Operand> items);
 
 // Null if the value is None or a buffer.
 Annotation ToAnnotation(Context& context, const Operand& key, const Operand& value);

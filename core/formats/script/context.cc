@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/ir/builder.h"
+#include "core/ir/verify_node.h"
 
 namespace kiln::script {
 
@@ -29,6 +30,13 @@ Poison Context::FailSilently() {
 Meaning Context::Checked(const Syntax& at, ErrorCode code, const absl::StatusOr<Node>& result) {
   if (result.ok()) return *result;
   return Fail(at, code, result.status().message());
+}
+
+Node Context::Verified(const Syntax& at, Node node) {
+  if (failed()) return {};
+  const std::optional<Violation> violation = VerifyNode(node);
+  if (violation) Fail(at, violation->code, violation->message);
+  return violation ? Node() : node;
 }
 
 Meaning Context::MakeList(const Syntax& at, std::span<const Operand> items, bool is_dict) {

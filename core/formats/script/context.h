@@ -97,6 +97,8 @@ class Context {
   Poison FailSilently();
   // The node, or else a failure with the status's message.
   Meaning Checked(const Syntax& at, ErrorCode code, const absl::StatusOr<Node>& result);
+  // The node if it passes VerifyNode and nothing has failed, or else null.
+  Node Verified(const Syntax& at, Node node);
   // Whether a failure there would be reported, and so is worth the search for a suggestion.
   bool Wants(const Syntax& at) const { return !failed_ && reporter.Wants(at.location); }
   bool failed() const { return failed_ || stopped(); }

@@ -209,6 +209,11 @@ Operand Elaborate(Context& context, const Syntax& expression) {
   return result;
 }
 
+Operand ElaborateIfAny(Context& context, const Syntax& parent, size_t child) {
+  return parent.children[child] != nullptr ? Elaborate(context, parent[child])
+                                           : Operand{None(), &parent};
+}
+
 void ElaborateItems(Context& context, std::span<const Syntax* const> items, Operands& gathered) {
   for (const Syntax* item : items) {
     if (item->form != Form::kStarred) {

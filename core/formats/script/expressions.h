@@ -9,6 +9,8 @@ namespace kiln::script {
 
 // Gives Poison, and fails its caller, if the expression has a mistake.
 Operand Elaborate(Context& context, const Syntax& expression);
+// None if the child is absent.
+Operand ElaborateIfAny(Context& context, const Syntax& parent, size_t child);
 // Elaborates each of `items`, and unpacks the starred ones.
 void ElaborateItems(Context& context, std::span<const Syntax* const> items, Operands& gathered);
 // For an operand that counts only if `condition` is `when`. The statements of a macro in it run

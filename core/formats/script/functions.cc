@@ -29,6 +29,15 @@ bool IsSymbolCall(const Syntax* call) {
          std::ranges::all_of(call->children.subspan(1), is_keyword) && FindType((*call)[0].text);
 }
 
+// Whether this is `n = T.int32()` or `m, n = T.int32(), T.int64()`.
+bool DeclaresSymbols(const Syntax* statement) {
+  if (statement->form != Form::kAssign) return false;
+  const Syntax& value = (*statement)[1];
+  return value.form == Form::kTuple
+             ? !value.children.empty() && std::ranges::all_of(value.children, IsSymbolCall)
+             : IsSymbolCall(&value);
+}
+
 // A Var, a Buffer or, after a mistake, null.
 Node DeclareParameter(Context& context, const Syntax& parameter) {
   const Attempt attempt(context, parameter, Attempt::kStatement);
@@ -122,14 +131,7 @@ void RefuseFreeSymbols(Context& context, Stmt body) {
 Function ElaborateFunction(Context& context, const Definition& definition) {
   const Syntax& syntax = *definition.syntax;
   FunctionDraft& draft = *context.place.function;
-  for (const Syntax* symbol : syntax[1].children) {
-    context.scopes.Define(*symbol, context.MakeSymbol(symbol->text, Type::kInt64));
-  }
-  // TVM declares a symbol in the body, after the signature has used it.
-  std::vector<const Syntax*> declarations, statements;
-  std::ranges::partition_copy(syntax[4].children, std::back_inserter(declarations),
-                              std::back_inserter(statements), DeclaresSymbols);
-  AddStatements(context, declarations);
+  const std::vector<const Syntax*> statements = DeclareSymbols(context, syntax);
   DeclareParameters(context, syntax[2].children);
   if (syntax.children[3] != nullptr) {
     const Operand result = Elaborate(context, syntax[3]);
@@ -223,15 +225,10 @@ Node ToArgument(Context& context, const Operand& operand, Node parameter) {
 
 [[gnu::noinline]] Meaning BuildCallOf(Context& context, const Definition& callee,
                                       const Arguments& arguments) {
-  const std::span<const Node> parameters = callee.function.parameters();
-  if (!context.Spend(arguments.call(), parameters.size())) return Poison();
-  std::vector<std::string_view> names;
-  for (const Syntax* parameter : (*callee.syntax)[2].children) names.push_back(parameter->text);
-  std::vector<Operand> bound(names.size());
-  arguments.Bind(names, names.size(), bound);
   Nodes args;
-  for (size_t i = 0; i < bound.size(); ++i)
-    args.push_back(ToArgument(context, bound[i], parameters[i]));
+  for (const Operand& operand : BindArguments(context, callee, arguments)) {
+    args.push_back(ToArgument(context, operand, callee.function.parameters()[args.size()]));
+  }
   if (context.failed()) return Poison();
   return context.Checked(arguments.call(), kBadArgument,
                          BuildInvoke(callee.function, std::move(args)));
@@ -239,12 +236,26 @@ Node ToArgument(Context& context, const Operand& operand, Node parameter) {
 
 }  // namespace
 
-bool DeclaresSymbols(const Syntax* statement) {
-  if (statement->form != Form::kAssign) return false;
-  const Syntax& value = (*statement)[1];
-  return value.form == Form::kTuple
-             ? !value.children.empty() && std::ranges::all_of(value.children, IsSymbolCall)
-             : IsSymbolCall(&value);
+std::vector<const Syntax*> DeclareSymbols(Context& context, const Syntax& function) {
+  for (const Syntax* symbol : function[1].children) {
+    context.scopes.Define(*symbol, context.MakeSymbol(symbol->text, Type::kInt64));
+  }
+  std::vector<const Syntax*> declarations, rest;
+  std::ranges::partition_copy(function[4].children, std::back_inserter(declarations),
+                              std::back_inserter(rest), DeclaresSymbols);
+  AddStatements(context, declarations);
+  return rest;
+}
+
+std::vector<Operand> BindArguments(Context& context, const Definition& callee,
+                                   const Arguments& arguments) {
+  const std::span<const Syntax* const> parameters = (*callee.syntax)[2].children;
+  if (!context.Spend(arguments.call(), parameters.size())) return {};
+  std::vector<std::string_view> names;
+  for (const Syntax* parameter : parameters) names.push_back(parameter->text);
+  std::vector<Operand> bound(names.size());
+  arguments.Bind(names, names.size(), bound);
+  return bound;
 }
 
 Poison FailAsRecursive(Context& context, const Syntax& call, const Definition& callee) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "core/formats/script/builders/builders.h"
 
@@ -31,8 +32,12 @@ Function ReadFunction(Context& context, Definition& definition);
 
 Meaning CallFunction(Context& context, Definition& callee, const Arguments& arguments);
 
-// Whether this is `n = T.int32()` or `m, n = T.int32(), T.int64()`.
-bool DeclaresSymbols(const Syntax* statement);
+// Defines the symbols of a kFunction, and gives the rest of its body. TVM declares a symbol in the
+// body, after the signature has used it.
+std::vector<const Syntax*> DeclareSymbols(Context& context, const Syntax& function);
+// One argument for each of the callee's parameters.
+std::vector<Operand> BindArguments(Context& context, const Definition& callee,
+                                   const Arguments& arguments);
 Poison FailAsRecursive(Context& context, const Syntax& call, const Definition& callee);
 Poison FailAtCallDepth(Context& context, const Syntax& call);
 

@@ -29,14 +29,7 @@ class GraphReader {
   Node Read(Tuple arguments, const Syntax& at) {
     const size_t failures = context_.place.function->failures;
     const auto is_sound = [&] { return context_.place.function->failures == failures; };
-    for (const Syntax* symbol : definition_[1].children) {
-      context_.scopes.Define(*symbol, context_.MakeSymbol(symbol->text, Type::kInt64));
-    }
-    // TVM declares a symbol in the body, after the signature has used it.
-    std::vector<const Syntax*> declarations, statements;
-    std::ranges::partition_copy(definition_[4].children, std::back_inserter(declarations),
-                                std::back_inserter(statements), DeclaresSymbols);
-    AddStatements(context_, declarations);
+    const std::vector<const Syntax*> statements = DeclareSymbols(context_, definition_);
     const std::vector<GraphParameter> parameters = ReadParameters();
     Tuple values;
     if (is_sound()) values = arguments ? draft_.Pass(parameters, arguments) : Declare(parameters);
@@ -245,8 +238,7 @@ class GraphReader {
 
   void ReadAssert(const Syntax& statement) {
     const Operand condition = Elaborate(context_, statement[0]);
-    const Operand message = statement.children[1] != nullptr ? Elaborate(context_, statement[1])
-                                                             : Operand{None(), &statement};
+    const Operand message = ElaborateIfAny(context_, statement, 1);
     if (!condition.NodeOf<AnyExpr>()) return EmitAssert(context_, condition, message);
     const std::string text = message.Is<None>() ? "" : Spell(context_, message);
     if (!draft_.Require(*condition.As<Node>(), text)) FailAsDraft(context_, statement);
@@ -277,11 +269,7 @@ class GraphReader {
 
 // Null after a mistake.
 Tuple ResolveArguments(Context& context, const Definition& callee, const Arguments& arguments) {
-  std::vector<std::string_view> names;
-  for (const Syntax* parameter : (*callee.syntax)[2].children) names.push_back(parameter->text);
-  std::vector<Operand> bound(names.size());
-  if (!context.Spend(arguments.call(), names.size())) return {};
-  arguments.Bind(names, names.size(), bound);
+  const std::vector<Operand> bound = BindArguments(context, callee, arguments);
   const Operand all = {context.MakeList(arguments.call(), bound), &arguments.call()};
   return context.place.program->Resolve(ToGraphValue(context, all));
 }

@@ -17,11 +17,6 @@
 namespace kiln::script {
 namespace {
 
-Operand ElaborateIfAny(Context& context, const Syntax& parent, size_t child) {
-  return parent.children[child] != nullptr ? Elaborate(context, parent[child])
-                                           : Operand{None(), &parent};
-}
-
 bool RequireFunction(Context& context, const Syntax& statement) {
   if (context.place.suite != nullptr) return true;
   context.Fail(statement, kMisplacedStatement,

@@ -96,8 +96,7 @@ Meaning SubscriptBuffer(Context& context, const Syntax& subscript, Buffer buffer
     const Range part = ranges[d];
     const Type type = Promote(start.type(), part.begin().type());
     const Expr begin = Convert(type, start) + Convert(type, part.begin());
-    const Expr folded = FoldToConstant(begin);
-    begins.push_back(folded ? folded : begin);
+    begins.push_back(FoldedIfConstant(begin));
     ranges[d] = Range::Make(context.store,
                             {.begin = begins.back(), .extent = Convert(type, part.extent())});
   }

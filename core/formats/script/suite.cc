@@ -30,21 +30,6 @@ void Suite::Append(Stmt statement) {
   built_.push_back(statement);
 }
 
-void Suite::AppendOnLine(Stmt statement) {
-  const std::span<const FieldInfo> infos = Info(statement.kind()).fields;
-  std::vector<FieldValue> fields(infos.size());
-  for (size_t i = 0; i < infos.size(); ++i) {
-    if (infos[i].form == FieldInfo::kNumber) {
-      fields[i].number = statement.NumberOf(i);
-    } else if (infos[i].form == FieldInfo::kText) {
-      fields[i].text = statement.TextOf(i);
-    } else {
-      fields[i].nodes = statement.ChildrenOf(i);
-    }
-  }
-  Append(store_.Make(statement.kind(), statement.type(), fields, line));
-}
-
 Var Suite::Bind(std::string_view name, Expr value) {
   const Var var = MakeVar(store_, name, value.type());
   Emit<Let>({.value = value, .var = var});

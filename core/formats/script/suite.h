@@ -23,8 +23,6 @@ class Suite {
     Append(View::Make(store_, fields, line));
   }
   void Append(Stmt statement);
-  // For one that was made without a line.
-  void AppendOnLine(Stmt statement);
   // Emits a Let.
   Var Bind(std::string_view name, Expr value);
   // The same, ahead of the statements from `first` on.

@@ -34,6 +34,11 @@ class Arguments {
   }
   void Bind(std::span<const std::string_view> parameters, size_t required,
             std::span<Operand> bound) const;
+  // For a builder that reads the positional ones itself.
+  template <size_t kCount>
+  std::array<Operand, kCount> BindNamed(const std::string_view (&parameters)[kCount]) const {
+    return Arguments(context_, call_, named(), 0).Bind(parameters, 0);
+  }
   // For a builder that takes any number, and none by name.
   std::span<const Operand> Variadic() const;
 
@@ -56,6 +61,9 @@ struct Builder {
   // Between spaces.
   std::string_view aliases;
 };
+
+// For what says nothing that Kiln needs.
+inline Meaning BuildNothing(Context& /*context*/, const Arguments& /*arguments*/) { return None(); }
 
 // One for each file of this folder. graph.cc has two.
 std::span<const Builder> BufferBuilders();

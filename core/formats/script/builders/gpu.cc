@@ -88,8 +88,7 @@ Operand PrintedField(Context& context, const Arguments& arguments, const Operand
 
 Meaning BuildDeviceEntry(Context& context, const Arguments& arguments) {
   auto [config, kernel, attributes, backend] =
-      Arguments(context, arguments.call(), arguments.named(), 0)
-          .Bind({"launch", "kernel_attrs", "attrs", "backend_config"}, 0);
+      arguments.BindNamed({"launch", "kernel_attrs", "attrs", "backend_config"});
   const Operand names = Entry(attributes, "cuda.launch_fields");
   if (arguments.positional().size() != (names.Is<None>() ? 0 : ItemsOf(names).size())) {
     return context.Fail(arguments.call(), kArgumentCount,
@@ -132,9 +131,7 @@ Meaning BuildIds(Context& context, const Arguments& arguments) {
     const Var var = context.place.suite->Bind(context.NameFor(arguments.call(), "id"), value);
     ids.push_back({var, &arguments.call(), /*is_alias=*/true});
   }
-  return context.MakeAlias(
-      ids.size() == 1 ? ids[0]
-                      : Operand{context.MakeList(arguments.call(), ids), &arguments.call()});
+  return context.MakeAlias(OneOrTuple(context, arguments.call(), ids));
 }
 
 // ---- T.SMEMPool
@@ -329,8 +326,7 @@ Meaning ExtendInstruction(Context& context, const Syntax& attribute, std::string
 }
 
 Meaning CallInstruction(Context& context, std::string_view name, const Arguments& arguments) {
-  const Operand guard = Arguments(context, arguments.call(), arguments.named(), 0)
-                            .Bind({"pred", "preserve_dst"}, 0)[0];
+  const Operand guard = arguments.BindNamed({"pred", "preserve_dst"})[0];
   Nodes operands;
   for (const Operand& operand : arguments.positional()) {
     if (operand.Is<std::string_view>()) {

@@ -293,8 +293,7 @@ Node CallPacked(Context& context, const Arguments& arguments) {
   GraphType result;
   if (IsKnownPackedFunction(function)) {
     for (const Operand& arg : positional.subspan(1)) args.push_back(ToGraphValue(context, arg));
-    const auto [types, old_types] = Arguments(context, arguments.call(), arguments.named(), 0)
-                                        .Bind({"ty_args", "sinfo_args"}, 0);
+    const auto [types, old_types] = arguments.BindNamed({"ty_args", "sinfo_args"});
     const Operand listed = Either(types, old_types);
     if (ItemsOf(listed).size() == 1) result = ToGraphType(context, ItemsOf(listed)[0]);
   }
@@ -339,9 +338,6 @@ Node MatchCast(Context& context, const Arguments& arguments) {
   const GraphType declared = ToGraphType(context, Either(type, old_type));
   return context.place.program->MatchCast(ToGraphValue(context, value), declared);
 }
-
-// Says nothing that a program needs.
-Meaning BuildNothing(Context& /*context*/, const Arguments& /*arguments*/) { return None(); }
 
 using enum Namespace;
 using enum Builder::Needs;

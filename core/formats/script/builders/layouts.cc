@@ -185,7 +185,7 @@ Meaning BuildSpan(Context& context, const Arguments& arguments) {
 // Takes a row-major index, or one for each extent of the shard or of `shape`. Gives a dict by axis.
 Meaning BuildApply(Context& context, const Arguments& arguments) {
   const Syntax& call = arguments.call();
-  const Operand given = Arguments(context, call, arguments.named(), 0).Bind({"shape"}, 0)[0];
+  const Operand given = arguments.BindNamed({"shape"})[0];
   const tiles::Layout layout = ToLayout(context, arguments.positional()[0]);
   const std::span<const Operand> indices = arguments.positional().subspan(1);
   std::vector<int64_t> shape = {1};
@@ -336,8 +336,7 @@ Meaning DescribeLayout(Context& context, const Syntax& subscript, bool is_replic
   } else {
     Operands items;
     ElaborateItems(context, subscript.children.subspan(1), items);
-    extents =
-        items.size() == 1 ? items[0] : Operand{context.MakeList(subscript, items), &subscript};
+    extents = OneOrTuple(context, subscript, items);
     strides = {ToTuple(context, subscript, RowMajorStrides(ToSizes(context, extents))), &subscript};
   }
   if (ItemsOf(extents).size() != ItemsOf(strides).size()) {

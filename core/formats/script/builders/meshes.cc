@@ -11,18 +11,9 @@
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/constants.h"
 #include "core/formats/script/graph_values.h"
-#include "core/ir/verify_node.h"
 
 namespace kiln::script {
 namespace {
-
-// Null after a mistake.
-Node Verified(Context& context, const Syntax& at, Node node) {
-  if (context.failed()) return {};
-  const std::optional<Violation> violation = VerifyNode(node);
-  if (violation) context.Fail(at, violation->code, violation->message);
-  return violation ? Node() : node;
-}
 
 std::vector<int64_t> ToCounts(Context& context, const Operand& iterable) {
   std::vector<int64_t> counts;
@@ -34,7 +25,7 @@ Meaning BuildMesh(Context& context, const Arguments& arguments) {
   const auto [shape, device_ids] = arguments.Bind({"shape", "device_ids"}, 2);
   const std::vector<int64_t> extents = ToCounts(context, shape);
   const std::vector<int64_t> devices = ToCounts(context, device_ids);
-  const Node mesh = Verified(context, arguments.call(), MakeMesh(context.store, extents, devices));
+  const Node mesh = context.Verified(arguments.call(), MakeMesh(context.store, extents, devices));
   return mesh ? Meaning(Mesh{mesh}) : Poison();
 }
 
@@ -137,7 +128,7 @@ DistributionAttrs ToDistribution(Context& context, const Operand& device_mesh,
                                  const Operand& placement) {
   const DeviceMesh mesh = ToMesh(context, device_mesh);
   const std::string_view text = ToString(context, placement);
-  return mesh ? Verified(context, *placement.at, MakeDistribution(mesh, text)) : Node();
+  return mesh ? context.Verified(*placement.at, MakeDistribution(mesh, text)) : Node();
 }
 
 std::span<const Builder> MeshBuilders() { return kBuilders; }

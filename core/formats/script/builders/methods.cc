@@ -117,10 +117,8 @@ std::optional<tiles::Layout> LayoutInType(Buffer buffer, Type type) {
 
 Meaning BuildView(Context& context, Buffer buffer, const Arguments& arguments) {
   const Syntax& call = arguments.call();
-  const Operand layout = Arguments(context, call, arguments.named(), 0).Bind({"layout"}, 0)[0];
-  const std::span<const Operand> given = arguments.positional().subspan(1);
-  const Operand sizes =
-      given.size() == 1 ? given[0] : Operand{context.MakeList(call, given), &call};
+  const Operand layout = arguments.BindNamed({"layout"})[0];
+  const Operand sizes = OneOrTuple(context, call, arguments.positional().subspan(1));
   Buffer::Fields fields = {.type = buffer.type()};
   if (!layout.Is<None>()) {
     if (!buffer.layout()) StridesOf(context, call, buffer);
@@ -159,7 +157,7 @@ Meaning BuildView(Context& context, Buffer buffer, const Arguments& arguments) {
 // This thread's share, in the order of its memory unless there is a `layout`.
 Meaning BuildLocal(Context& context, Buffer buffer, const Arguments& arguments) {
   const Syntax& call = arguments.call();
-  const Operand layout = Arguments(context, call, arguments.named(), 0).Bind({"layout"}, 0)[0];
+  const Operand layout = arguments.BindNamed({"layout"})[0];
   const std::optional<tiles::Layout> whole = tiles::LayoutOf(buffer);
   if (!whole)
     return context.Fail(call, kNotConstant, "'", buffer.name(), "' needs constant sizes for this");
@@ -170,8 +168,7 @@ Meaning BuildLocal(Context& context, Buffer buffer, const Arguments& arguments) 
   const std::span<const Operand> given = arguments.positional().subspan(1);
   Buffer::Fields fields = share.fields();
   if (!given.empty()) {
-    const Operand sizes =
-        given.size() == 1 ? given[0] : Operand{context.MakeList(call, given), &call};
+    const Operand sizes = OneOrTuple(context, call, given);
     fields.shape = layout.Is<None>() ? Reshape(context, sizes, share) : ToSizes(context, sizes);
   }
   ApplyLayout(context, layout, fields);

@@ -77,8 +77,7 @@ Meaning BuildThreadBinding(Context& context, const Arguments& arguments) {
 
 // Each is an extent, or (start, extent).
 Meaning BuildGrid(Context& context, const Arguments& arguments) {
-  const Operand dtype =
-      Arguments(context, arguments.call(), arguments.named(), 0).Bind({"dtype"}, 0)[0];
+  const Operand dtype = arguments.BindNamed({"dtype"})[0];
   Operands loops;
   for (const Operand& domain : arguments.positional()) {
     const std::span<const Operand> parts = ItemsOf(domain);
@@ -256,9 +255,6 @@ Meaning BuildAttribute(Context& context, const Arguments& arguments) {
   return None();
 }
 
-// Under `with`, it only runs its body.
-Meaning BuildRegion(Context& /*context*/, const Arguments& /*arguments*/) { return None(); }
-
 // ---- Statements that are written as calls
 
 // A statement that is an expression is evaluated anyway.
@@ -331,7 +327,8 @@ constexpr Builder kBuilders[] = {
 
     {kT, "func_attr", BuildFunctionAttributes, kSuite},
     {kT, "attr", BuildAttribute, kSuite},
-    {kT, "compute_scope", BuildRegion, kSuite, "parallel_launch device_scope device_context"},
+    // Under `with`, these only run their bodies.
+    {kT, "compute_scope", BuildNothing, kSuite, "parallel_launch device_scope device_context"},
 
     {kT, "evaluate", BuildEvaluate, kSuite},
     {kT, "LetStmt", BuildBinding, kSuite, "Bind bind"},

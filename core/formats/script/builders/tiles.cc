@@ -10,7 +10,6 @@
 #include "core/formats/script/macros.h"
 #include "core/formats/script/suite.h"
 #include "core/ir/builder.h"
-#include "core/ir/verify_node.h"
 
 namespace kiln::script {
 namespace {
@@ -177,12 +176,7 @@ Operands BindOperands(Context& context, Op op, const Arguments& arguments, Opera
 }
 
 void EmitVerified(Context& context, const Syntax& at, Stmt statement) {
-  if (context.failed()) return;
-  if (const std::optional<Violation> violation = VerifyNode(statement)) {
-    context.Fail(at, violation->code, violation->message);
-  } else {
-    context.place.suite->Append(statement);
-  }
+  if (context.Verified(at, statement)) context.place.suite->Append(statement);
 }
 
 // ---- Builders

@@ -137,9 +137,6 @@ Meaning BuildRange(Context& context, const Arguments& arguments) {
   return context.MakeList(arguments.call(), arguments.Bind({"begin", "end"}, 2));
 }
 
-// Says nothing that Kiln needs: the request names the target, and a `def` its function.
-Meaning BuildNothing(Context& /*context*/, const Arguments& /*arguments*/) { return None(); }
-
 using enum Namespace;
 using enum Builder::Needs;
 
@@ -160,6 +157,7 @@ constexpr Builder kBuilders[] = {
     {kT, "meta_var", BuildAlias, kNothing, "StringImm"},
     {kI, "meta_var", BuildAlias},
     {kT, "Range", BuildRange},
+    // The request names the target, and a `def` its function.
     {kT, "target", BuildNothing, kNothing, "func_name hint preflattened_buffer"},
     {kI, "module_attrs", BuildNothing},
 };

@@ -269,7 +269,7 @@ class Parser : ExpressionParser {
     const Tree path = Finish(Form::kTuple, location, {}, path_start);
     if (path->children.size() > kMaxStatementNesting) {
       Fail(location, kLimit, "the import exceeds the limit of ", kMaxStatementNesting, " parts");
-    };
+    }
     Expect("import");
     const bool is_bracketed = Accept("(");
     do {
