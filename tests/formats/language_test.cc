@@ -46,6 +46,8 @@ TEST(Language, ConstantPythonIsEvaluatedWhileReading) {
       {"max(i, 0, u) + abs(x)", "T.max(T.max(i, 0), u) + T.fabs(x)"},
       {R"(1 if '\x41b\xe9\\x' == 'Abé' + r'\x' else 0)", "1"},
       {"FIRST + REST[1]", "6"},
+      {"1 if float(str(1 / 3)) == 1 / 3 and f'{2.0}' == '2.0' else 0", "1"},
+      {"1 if (i > 0) & (True | False) else 0", "1 if (i > 0) & True else 0"},
   };
   for (const auto& [written, plain] : kCases) {
     ExpectSame(absl::StrCat("S = (2, 3, 4)\nD = {'a': 1, 'b': 2}\nNONE = None\nFIRST, *REST = S\n",
@@ -98,6 +100,25 @@ TEST(Language, GivenConstantsReplaceDefinitions) {
             "3: 'i' is not defined (in the constant 'M', used on line 3)");
 }
 
+TEST(Language, AConstantMayHaveSeveralNames) {
+  const std::string function = "@T.prim_func\ndef f(A: T.Buffer((M, K, L))): pass";
+  ExpectSame("M = 1\nM = K = L = M + 1\n" + function, "M, K, L = 2, 2, 2\n" + function);
+  ExpectSame("M = K = L = T.int32()\n" + function, "M = T.int32()\nK, L = M, M\n" + function);
+  EXPECT_EQ(Printed("M = K = L = 2\n" + function, {.constants = {{"M", "8"}}}),
+            Printed("M, K, L = 8, 2, 2\n" + function));
+}
+
+TEST(Language, AKernelsNameDoesNotChooseTheDialect) {
+  const auto module = [](std::string_view name) {
+    return absl::StrCat("@I.ir_module\nclass M:\n @T.prim_func(private=True)\n def ", name,
+                        "(A: T.Buffer(8)):\n  s = 0.0\n  for i in range(8): s += A[i]\n  A[0] = s\n"
+                        " @T.prim_func\n def main(A: T.Buffer(8)): M.",
+                        name, "(A)");
+  };
+  ExpectSame(module("block"), module("total"));
+  ExpectSame(module("allocate"), module("total"));
+}
+
 TEST(Language, WhatIsUnderTheMainGuardIsSkipped) {
   ExpectSame(Kernel("pass") + R"(
 if "__main__" == __name__:
@@ -117,6 +138,9 @@ TEST(Language, OperatorsComeFromTheirTable) {
       {"A[0] = T.reinterpret(i, ty=T.f32)", "A[0] = T.reinterpret('float32', i)"},
       {"A[0] = T.Cast(i, ty='f16')", "A[0] = T.float16(i)"},
       {"A[0] = T.call_intrin('float32', 'tir.exp', x)", "A[0] = T.exp(x)"},
+      {"A[0] = T.call_llvm_pure_intrin(T.llvm_lookup_intrinsic_id('llvm.sqrt'), x, "
+       "dtype='float32')",
+       "A[0] = T.sqrt(x)"},
       {"A[0] = T.call_pure_extern('float32', 'erff', x)", "A[0] = T.erf(x)"},
       {"A[0] = T.call_extern('pow', d, 0.1, dtype='float64')", "A[0] = T.pow(d, 0.1)"},
       {"A[0] = T.if_then_else(i, x, 0)", "A[0] = x if i != 0 else 0"},
@@ -176,10 +200,12 @@ TEST(Language, StatementsHaveManySpellings) {
   constexpr Pair kCases[] = {
       {"while i:\n if x: T.evaluate(T.break_loop())\n T.Continue()\nT.ret(0)",
        "while i:\n if x: break\n continue\nreturn"},
+      {"y: T.let[T.int32()] = u\nz: T.int64() = y", "y: T.let[T.int32] = u\nz: T.int64 = y"},
       {"with T.LetStmt(x) as y: A[0] = y", "y: T.let = x\nA[0] = y"},
       {"y = T.float32()\nwith T.let(y, 2): A[0] = y", "y: T.let[T.float32] = 2\nA[0] = y"},
       {"with T.Assert(i > 0, 'no'): A[0] = x", "assert i > 0, 'no'\nA[0] = x"},
       {"y = T.meta_var(A[i])\nA[0] = y + y", "A[0] = A[i] + A[i]"},
+      {"m, n = T.meta_var((2, i))\nB = T.alloc_buffer((m, n))", "B = T.alloc_buffer((2, i))"},
       {"t = T.env_thread('threadIdx.x')\nT.launch_thread(t, 8)\nA[t] = x",
        "for t in T.thread_binding(8, 'threadIdx.x'): A[t] = x"},
       {"for j, k in T.grid((2, 4), 3): N[j, k] = 0",

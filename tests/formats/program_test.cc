@@ -139,6 +139,21 @@ def tail(p: T.int64, B: T.Buffer((T.if_then_else(p < 0, p + 8, p),))):
   }
 }
 
+TEST(Programs, AMacroMayCallKernels) {
+  const std::string macro = R"(@R.macro
+def copied(v):
+    w = R.call_tir(Module.copy, v, R.Tensor((4,), 'float32'))
+    Module.fill(w, 1)
+    return w
+)";
+  EXPECT_EQ(
+      DigestOf(macro + Program("return copied(x)")),
+      DigestOf(Program(
+          "w = R.call_tir(cls.copy, x, R.Tensor((4,), 'float32'))\ncls.fill(w, 1)\nreturn w")));
+  EXPECT_THAT(RefusalOf("@R.macro\ndef m():\n while 1: pass\n" + Program("m()\nreturn x")),
+              StartsWith("3:2: a macro in a graph function can only"));
+}
+
 TEST(Programs, UseTheCallersConstants) {
   Store store;
   const std::string source = Program(

@@ -98,6 +98,8 @@ def f(a: T.handle, b: T.handle):
 )");
   for (const std::string_view script : {
            "n = TypeVar('n')\n@T.prim_func\ndef f(A: T.Buffer((n * 2,)), B: T.Buffer(n)): ...",
+           "n = T.Var('len', 'int64')\n@T.prim_func\ndef f(A: T.Buffer(n * 2), B: T.Buffer(n)): "
+           "...",
            "@T.prim_func\ndef f[n](A: T.Buffer((n * 2,)), B: T.Buffer((n,))): pass",
            "@T.prim_func\ndef f(A: T.Buffer(('n * 2',)), B: T.Buffer((n,))): pass",
            "@T.prim_func\ndef f(A: T.Buffer((n * 2,)), B: T.Buffer(('n',))): n = T.int64()",
@@ -132,6 +134,9 @@ TEST(Script, AMistakeInABodyIsPointedAt) {
       {"é = 1; A[é] = y", "3:19: 'y' is not defined"},
       {"for j in range(8): pass\nA[j] = x", "4:7: 'j' is out of scope"},
       {"A[0, 0] = x", "3:5: 'A' has 1 dimension, but 2 indices are given"},
+      {"N[0][1] = i", "3:5: the indices of 'N' go in one pair of brackets"},
+      {"y = z = x", "3:11: in a function, assign to one target at a time"},
+      {"*A == x", "3:8: expected the end of the line, not '=='"},
       {"A[x] = x", "3:7: an index must be an integer, not float32"},
       {"N[0:2, 0:2] = x", "3:5: a region is a value only if"},
       {"A[0] = A", "3:12: expected a number, not the buffer 'A'"},
@@ -174,6 +179,8 @@ TEST(Script, AMistakeInAFileIsPointedAt) {
   const std::pair<std::string, std::string_view> cases[] = {
       {"", "1:1: the source has no @T.prim_func function"},
       {"\nimport os", "2:1: cannot import 'os'"},
+      {"S = list(range(T.cuda.clock64(), 5))", "1:10: expected a constant integer"},
+      {"assert 1 < T.cuda.clock64() < 5", "1:29: expected a constant condition"},
       {"def f(): pass", "1:1: 'f' must have the one decorator @T.prim_func"},
       {"@T.prim_func(private=True)\ndef f(): pass", "2:1: the source has no public function"},
       {"@T.prim_func\ndef f(a): pass", "2:7: the parameter 'a' needs a type"},
@@ -239,6 +246,12 @@ TEST(Script, InputPastTheLimitsIsRefused) {
       {Kernel("A[0] = x" + Repeat(".astype('float32')", kMany)), "1000 nested brackets"},
       {Kernel("A[0] = " + Repeat("x if i else ", kMany) + "x"), "1000 nested brackets"},
       {"N = 1\n" + Repeat("N = (N,)\n", kMany), "1000 nested brackets"},
+      {Kernel("y = T.meta_var(T.atomic_add(N.data, 1))\n" +
+              Repeat("y = T.meta_var(N[0, y])\n", kMany) + "Tx.fill(A, y)"),
+       "counting calls and macros in full"},
+      {Kernel("y = T.meta_var(i" + Repeat(" + i", 1000) + ")\n" +
+              Repeat("A[y:y + 2][0] = x\n", 6000)),
+       "counting constants and macros at each use"},
       {"N = 1\n" + Repeat("N = (N, N)\n", 99), "10000000 nodes"},
       {Kernel("B = T.alloc_buffer(" + Repeat("T.abs(", 99) + "i" + Repeat(")", 100)),
        "10000000 nodes"},

@@ -18,6 +18,8 @@ bool IsStarred(const Syntax* syntax) { return syntax->form == Form::kStarred; }
 // One value for each of a tuple of targets, of which one may be starred. After a mistake, Poison.
 Operands Unpack(Context& context, const Syntax& targets, const Operand& packed) {
   Operands values = Iterate(context, packed);
+  // As in TVM, the items of a T.meta_var are only named too.
+  for (Operand& value : values) value.is_alias |= packed.is_alias;
   const size_t count = targets.children.size();
   const auto star = std::ranges::find_if(targets.children, IsStarred);
   if (star != targets.children.end() && values.size() + 1 >= count) {
@@ -198,27 +200,31 @@ void AddDeclaration(Context& context, const Syntax& statement) {
   if (context.failed()) context.scopes.Define(name, Poison());
 }
 
-bool IsGiven(const Context& context, const Syntax& target) {
-  if (target.form == Form::kTuple) {
-    return std::ranges::all_of(target.children,
-                               [&](const Syntax* t) { return IsGiven(context, *t); });
-  }
-  const Meaning* meaning = target.form == Form::kName ? context.scopes.Find(target.text) : nullptr;
-  return meaning != nullptr && std::holds_alternative<GivenConstant*>(*meaning);
+bool AreGiven(const Context& context, std::span<const Syntax* const> targets) {
+  return std::ranges::all_of(targets, [&](const Syntax* target) {
+    if (target->form == Form::kTuple) return AreGiven(context, target->children);
+    const Meaning* meaning =
+        target->form == Form::kName ? context.scopes.Find(target->text) : nullptr;
+    return meaning != nullptr && std::holds_alternative<GivenConstant*>(*meaning);
+  });
 }
 
 }  // namespace
 
 void AddAssignment(Context& context, const Syntax& statement) {
-  const Syntax& target = statement[0];
   const bool is_outside = context.place.suite == nullptr;
+  const std::span<const Syntax* const> targets =
+      statement.children.first(statement.form == Form::kAssign ? statement.children.size() - 1 : 1);
   // The definition that a given constant replaces need not be one that Kiln can read.
-  if (is_outside && context.scopes.Here().scope == 0 && IsGiven(context, target)) return;
+  if (is_outside && context.scopes.Here().scope == 0 && AreGiven(context, targets)) return;
   if (statement.form == Form::kAugmented) return AddAugmented(context, statement);
   if (statement.form == Form::kAnnotated && !is_outside) return AddDeclaration(context, statement);
-  if (const Syntax* value = statement.children.back()) {
-    AssignTo(context, target, ElaborateFor(context, target, *value));
+  if (statement.children.back() == nullptr) return;
+  Operand value = ElaborateFor(context, statement[0], *statement.children.back());
+  if (const NewSymbol* shared = targets.size() > 1 ? value.As<NewSymbol>() : nullptr) {
+    value.meaning = context.MakeSymbol(statement[0].text, shared->type);
   }
+  for (const Syntax* target : targets) AssignTo(context, *target, value);
 }
 
 Operand ElaborateFor(Context& context, const Syntax& target, const Syntax& value) {

@@ -171,6 +171,7 @@ std::optional<Type> FindType(std::string_view name) {
 
 Type ToType(Context& context, const Operand& operand) {
   if (const Type* type = operand.As<Type>()) return *type;
+  if (const NewSymbol* symbol = operand.As<NewSymbol>()) return symbol->type;
   if (operand.Is<std::string_view>()) {
     const std::string_view name = ToString(context, operand);
     if (const std::optional<Type> type = FindType(name)) return *type;

@@ -38,7 +38,7 @@ std::string_view ToString(Context& context, const Operand& operand);
 
 // ParseType, and TVM's short names: "f32", "int".
 std::optional<Type> FindType(std::string_view name);
-// Takes T.float32 or "float32".
+// Takes T.float32, T.float32() or "float32".
 Type ToType(Context& context, const Operand& operand);
 // Also takes None, "" and "void".
 Type ToTypeOrVoid(Context& context, const Operand& operand);

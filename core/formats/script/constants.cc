@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "core/formats/common/python.h"
 #include "core/formats/script/assignments.h"
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/expressions.h"
@@ -143,7 +144,7 @@ std::string Spell(Context& context, const Operand& operand) {
   if (operand.Is<None>()) return "None";
   const Operand folded = Folded(context, operand);
   if (const bool* truth = folded.As<bool>()) return *truth ? "True" : "False";
-  if (const double* number = folded.As<double>()) return absl::StrCat(*number);
+  if (const double* number = folded.As<double>()) return python::FloatText(*number);
   if (const WideInt* number = folded.As<WideInt>()) return absl::StrCat(absl::int128(*number));
   if (operand.IsSequence() && context.Spend(*operand.at, operand.As<List>()->size)) {
     const auto append = [&](std::string* text, const Operand& item) {

@@ -21,6 +21,11 @@ Poison Context::FailAtRank(const Syntax& at, Buffer buffer, size_t indices) {
               Counted(indices, "index is", "indices are"), " given");
 }
 
+void Context::FailTooDeep(const Syntax& at) {
+  Fail(at, kLimit, "the source exceeds the limit of ", kMaxBracketNesting, " nested brackets or ",
+       kMaxStatementNesting, " nested statements, counting calls and macros in full");
+}
+
 Poison Context::FailSilently() {
   failed_ = true;
   ++place.function->failures;
@@ -86,12 +91,6 @@ bool Context::Spend(const Syntax& at, size_t steps) {
   Fail(at, kLimit, "the source exceeds the limit of ", kMaxNodes,
        " nodes, counting constants and macros at each use");
   return false;
-}
-
-void Attempt::FailTooDeep(const Syntax& at) {
-  context_.Fail(at, kLimit, "the source exceeds the limit of ", kMaxBracketNesting,
-                " nested brackets or ", kMaxStatementNesting,
-                " nested statements, counting calls and macros in full");
 }
 
 }  // namespace kiln::script

@@ -94,6 +94,7 @@ class Context {
   [[gnu::cold]] Poison FailExpecting(std::string_view what, const Operand& found,
                                      ErrorCode code = kTypeMismatch);
   [[gnu::cold]] Poison FailAtRank(const Syntax& at, Buffer buffer, size_t indices);
+  [[gnu::cold]] void FailTooDeep(const Syntax& at);
   Poison FailSilently();
   // The node, or else a failure with the status's message.
   Meaning Checked(const Syntax& at, ErrorCode code, const absl::StatusOr<Node>& result);
@@ -169,7 +170,7 @@ class Attempt {
 
   Attempt(Context& context, const Syntax& at, Kind kind)
       : context_(context), kind_(kind), had_failed_(std::exchange(context.failed_, false)) {
-    if (++context.depth_ > kMaxDepth) FailTooDeep(at);
+    if (++context.depth_ > kMaxDepth) context.FailTooDeep(at);
     if (context.place.IsRepeated()) context.Spend(at, 1 + at.text.size() / 32);
   }
   Attempt(const Attempt&) = delete;
@@ -180,8 +181,6 @@ class Attempt {
   }
 
  private:
-  void FailTooDeep(const Syntax& at);
-
   Context& context_;
   const Kind kind_;
   const bool had_failed_;

@@ -18,6 +18,9 @@
 namespace kiln::script {
 namespace {
 
+// No less than the verifier allows.
+constexpr uint32_t kMaxNodeNesting = 2 * kMaxDepth;
+
 [[gnu::noinline]] Meaning ApplyBinary(Context& context, const Syntax& at, Op op,
                                       const Operand& left, const Operand& right) {
   if (context.failed()) return Poison();
@@ -61,7 +64,8 @@ Meaning ElaborateLogical(Context& context, const Syntax& at, Operand& left) {
                                          Operand& left) {
   Operand right = link.form == Form::kChain ? ElaborateArm(context, link[1], left, true)
                                             : ElaborateAfter(context, link[1], {&left, 1});
-  const Expr middle = is_middle ? right.NodeOf<AnyExpr>() : Expr();
+  const Expr middle =
+      is_middle && context.place.suite != nullptr ? right.NodeOf<AnyExpr>() : Expr();
   if (!middle || !middle.has_effect() || middle.type() == Type::kVoid) return right;
   Suite& suite = *context.place.suite;
   if (const Expr before = left.NodeOf<AnyExpr>();
@@ -205,6 +209,11 @@ Operand Elaborate(Context& context, const Syntax& expression) {
     result.is_alias = true;
     result.meaning = Meaning(alias->operand->meaning);
   }
+  // Names let an expression nest more deeply than any one line does.
+  if (const Node* node = result.As<Node>();
+      node != nullptr && *node && node->nesting() > kMaxNodeNesting) {
+    context.FailTooDeep(expression);
+  }
   if (context.failed() || result.Is<Poison>()) result.meaning = context.FailSilently();
   return result;
 }
@@ -258,6 +267,8 @@ Meaning ApplyInfix(Context& context, const Syntax& at, const Operand& left, cons
 }
 
 Expr ToSize(Context& context, const Operand& operand) {
+  // A size is folded or searched wherever it is used.
+  if (const Expr size = operand.NodeOf<Call>()) context.Spend(*operand.at, size.tree_size());
   const auto* quoted = operand.As<std::string_view>();
   if (quoted == nullptr || context.place.in_quoted_size ||
       !context.Spend(*operand.at, quoted->size())) {

@@ -59,7 +59,7 @@ Node DeclareParameter(Context& context, const Syntax& parameter) {
     context.FailExpecting("T.Buffer(shape, dtype), T.handle or a scalar type such as T.int32",
                           given, kBadDefinition);
   }
-  const Type type = given.Is<NewSymbol>() ? given.As<NewSymbol>()->type : ToType(context, given);
+  const Type type = ToType(context, given);
   if (context.failed()) return {};
   const Var var = MakeVar(context.store, parameter.text, type);
   if (type.is_pointer()) context.place.function->handles[var] = {};

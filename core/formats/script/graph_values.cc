@@ -87,9 +87,8 @@ GraphType ToGraphType(Context& context, const Operand& operand) {
   if (operand.IsSequence()) return ToTupleType(context, ItemsOf(operand));
   if (operand.Is<None>()) return {};
   if (operand.Is<Type>() || operand.Is<NewSymbol>() || operand.Is<LetType>()) {
-    const Type dtype = operand.Is<Type>()        ? *operand.As<Type>()
-                       : operand.Is<NewSymbol>() ? operand.As<NewSymbol>()->type
-                                                 : operand.As<LetType>()->type;
+    const Type dtype =
+        operand.Is<LetType>() ? operand.As<LetType>()->type : ToType(context, operand);
     if (IsScalar(dtype)) return {.form = GraphType::kScalar, .dtype = dtype, .sizes = Nodes(1)};
     if (operand.Is<LetType>()) return {};
   }

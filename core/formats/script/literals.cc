@@ -245,8 +245,11 @@ Meaning ComputeInPython(Context& context, const Syntax& at, Op op, const Operand
   if ((op == Op::kShiftLeft || op == Op::kShiftRight) && b < 0) {
     return context.Fail(at, kBadConstant, "the count of a shift is negative");
   }
-  if (const std::optional<WideInt> result = ComputeInteger(op, a, b)) return *result;
-  return context.Fail(at, kBadConstant, "the integer is too large");
+  const std::optional<WideInt> result = ComputeInteger(op, a, b);
+  if (!result) return context.Fail(at, kBadConstant, "the integer is too large");
+  const bool is_logic = left.Is<bool>() && right.Is<bool>() &&
+                        (op == Op::kBitAnd || op == Op::kBitOr || op == Op::kBitXor);
+  return is_logic ? Meaning(*result != 0) : *result;
 }
 
 }  // namespace kiln::script

@@ -77,8 +77,10 @@ Meaning Expand(Context& context, const Macro& macro, const Arguments& arguments)
 
   const Reporter::Trail step = {"macro", name, call.location.line, context.reporter.trail};
   const Override trail(context.reporter.trail, &step);
-  const Override inside(
-      place, {.function = place.function, .suite = place.suite, .expansion = &expansion});
+  const Override inside(place, {.function = place.function,
+                                .program = place.program,
+                                .suite = place.suite,
+                                .expansion = &expansion});
   const uint32_t line = place.suite != nullptr ? place.suite->line : 0;
   const size_t failures = place.function->failures;
   AddStatements(context, (*macro.definition)[4].children);

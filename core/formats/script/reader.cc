@@ -30,14 +30,18 @@ bool Says(std::string_view words, std::string_view text, const SyntaxArena& aren
   return count > 0;
 }
 
+// Not of any object: `cls.block` may be a module's own kernel.
+bool IsMemberOfT(const Syntax& syntax) {
+  return syntax.form == Form::kAttribute && syntax[0].text == "T";
+}
+
 bool IsForkSpelling(const Syntax& syntax) {
-  return syntax.form == Form::kAttribute && syntax[0].text == "T" &&
-         (syntax.text == "function" || syntax.text == "Tensor");
+  return IsMemberOfT(syntax) && (syntax.text == "function" || syntax.text == "Tensor");
 }
 
 bool IsClassicSpelling(const Syntax& syntax) {
   if (syntax.form == Form::kImport) return syntax.children.back()->text == "tir";
-  if (syntax.form == Form::kAttribute) {
+  if (IsMemberOfT(syntax)) {
     return syntax.text == "block" || syntax.text == "block_attr" || syntax.text == "allocate";
   }
   for (size_t i = 0; syntax.form == Form::kDict && i < syntax.children.size(); i += 2) {

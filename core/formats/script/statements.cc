@@ -19,9 +19,12 @@ namespace {
 
 bool RequireFunction(Context& context, const Syntax& statement) {
   if (context.place.suite != nullptr) return true;
-  context.Fail(statement, kMisplacedStatement,
-               "a script is not executed: outside a function, expected an import, a constant, a "
-               "function or a module");
+  context.Fail(
+      statement, kMisplacedStatement,
+      context.place.program != nullptr
+          ? "a macro in a graph function can only assign, call, return, and branch on constants"
+          : "a script is not executed: outside a function, expected an import, a constant, a "
+            "function or a module");
   return false;
 }
 
@@ -38,8 +41,9 @@ void AddExpression(Context& context, const Syntax& statement) {
   if (statement.form == Form::kString || statement.form == Form::kConstant) return;
   const Operand operand = Elaborate(context, statement);
   if (operand.Is<None>() || operand.Is<TileStatement>() || operand.is_alias ||
-      !RequireFunction(context, statement))
+      context.place.program != nullptr || !RequireFunction(context, statement)) {
     return;
+  }
   if (const Expr expr = operand.NodeOf<AnyExpr>()) {
     context.place.suite->Emit<Evaluate>(
         {.value = expr.type().is_pointer() ? ToExpr(context, operand) : expr});

@@ -96,6 +96,7 @@ Meaning SubscriptBuffer(Context& context, const Syntax& subscript, Buffer buffer
     const Range part = ranges[d];
     const Type type = Promote(start.type(), part.begin().type());
     const Expr begin = Convert(type, start) + Convert(type, part.begin());
+    if (!context.Spend(subscript, begin.tree_size())) return Poison();
     begins.push_back(FoldedIfConstant(begin));
     ranges[d] = Range::Make(context.store,
                             {.begin = begins.back(), .extent = Convert(type, part.extent())});
@@ -144,6 +145,10 @@ Meaning ElaborateSubscript(Context& context, const Syntax& subscript) {
   }
   if (const Region region = object.NodeOf<Region>()) {
     return SubscriptRegion(context, subscript, region);
+  }
+  if (const ShortSubscript* few = object.As<ShortSubscript>()) {
+    return context.Fail(subscript, kIndexCount, "the indices of '", few->region.buffer().name(),
+                        "' go in one pair of brackets: write [i, j], not [i][j]");
   }
   if (object.Is<Tensor>()) return SubscriptTensor(context, subscript, *object.As<Tensor>());
   if (object.Is<List>() || object.Is<std::string_view>()) {

@@ -38,7 +38,8 @@ For::Fields DescribeLoop(Context& context, const LoopArguments& given, LoopKind 
                                       : ToRange(context, given.start, given.stop);
   // The extent is `stop - start`, and a call in the start must not happen twice.
   const Call length = AsCall(range.extent(), Op::kSub);
-  if (length && length.args()[1] == range.begin() && range.begin().has_effect()) {
+  if (length && length.args()[1] == range.begin() && range.begin().has_effect() &&
+      context.place.suite != nullptr) {
     const Var start = context.place.suite->Bind("start", range.begin());
     range = range.With({.begin = start, .extent = length.args()[0] - start});
   }

@@ -152,9 +152,10 @@ constexpr Builder kBuilders[] = {
     {kT, "address_of", BuildAddress},
     {kPython, "TypeVar", BuildTypeVar},
     {kTyping, "TypeVar", BuildTypeVar},
-    {kT, "dynamic", BuildDynamic},
+    {kT, "dynamic", BuildDynamic, kNothing, "Var SizeVar"},
     {kT, "var", BuildVar},
-    {kT, "meta_var", BuildAlias, kNothing, "StringImm"},
+    // Kiln knows an intrinsic by its name.
+    {kT, "meta_var", BuildAlias, kNothing, "StringImm llvm_lookup_intrinsic_id"},
     {kI, "meta_var", BuildAlias},
     {kT, "Range", BuildRange},
     // The request names the target, and a `def` its function.

@@ -1,5 +1,7 @@
 #include "core/formats/script/syntax/parser.h"
 
+#include <utility>
+
 #include "core/formats/script/syntax/expression_parser.h"
 
 namespace kiln::script {
@@ -174,7 +176,9 @@ class Parser : ExpressionParser {
     Expect("(");
     const Tree parameters = ParseParameters(")");
     const Tree result = Accept("->") ? ParseExpression() : nullptr;
+    const bool was_in_function = std::exchange(in_function_, true);
     const Tree suite = ParseSuite(decorators);
+    in_function_ = was_in_function;
     return Make(Form::kFunction, location, name, {decorators, symbols, parameters, result, suite});
   }
 
@@ -228,17 +232,35 @@ class Parser : ExpressionParser {
                   {has_value ? ParseExpressions() : nullptr});
     }
     const Tree target = ParseExpressions();
-    if (Accept("=")) return Make(Form::kAssign, start.location, {}, {target, ParseExpressions()});
+    if (At("=")) return ParseAssignment(start.location, target);
     if (Accept(":")) {
       return Make(Form::kAnnotated, start.location, {},
                   {target, ParseExpression(), Accept("=") ? ParseExpressions() : nullptr});
     }
-    if (At(Token::kSymbol) && token_.text.ends_with('=') && token_.text != "!=") {
+    if (AtAugmentedAssignment()) {
       const std::string_view symbol = token_.text.substr(0, token_.text.size() - 1);
       Advance();
       return Make(Form::kAugmented, start.location, symbol, {target, ParseExpressions()});
     }
     return target;
+  }
+
+  bool AtAugmentedAssignment() const {
+    if (!At(Token::kSymbol) || !token_.text.ends_with('=')) return false;
+    return python::FindInfix(token_.text) == nullptr;
+  }
+
+  Tree ParseAssignment(Location location, Tree target) {
+    const size_t first = pending_.size();
+    pending_.push_back(target);
+    while (At("=")) {
+      if (in_function_ && pending_.size() > first + 1) {
+        Fail(token_.location, kUnsupported, "in a function, assign to one target at a time");
+      }
+      Advance();
+      pending_.push_back(ParseExpressions());
+    }
+    return Finish(Form::kAssign, location, {}, first);
   }
 
   Tree ParseName() {
@@ -288,6 +310,7 @@ class Parser : ExpressionParser {
   }
 
   uint32_t suite_depth_ = 0;
+  bool in_function_ = false;
 };
 
 }  // namespace

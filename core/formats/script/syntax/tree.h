@@ -44,7 +44,7 @@ enum class Form : uint8_t {
   kBroken,  // the names on a line whose mistake is reported; a statement, or the header of one
 
   kSuite,      // statements; an expression is one too
-  kAssign,     // target, value
+  kAssign,     // target, value; outside functions there may be several targets
   kAugmented,  // "symbol", target, value
   kAnnotated,  // target, annotation, value?
   kFor,        // target?, iterable, suite
