@@ -51,8 +51,8 @@ Expr Times(Expr a, Expr b) {
   return FoldedIfConstant(Convert(kIndexType, a) * Convert(kIndexType, b));
 }
 
-// Saturates.
-std::optional<int64_t> ConstantProduct(std::span<const Node> extents) {
+// Nothing unless there are extents, and each is a constant.
+std::optional<int64_t> SaturatedProduct(std::span<const Node> extents) {
   WideInt product = 1;
   for (const Expr extent : extents) {
     if (!ConstantInt(extent)) return std::nullopt;
@@ -64,7 +64,7 @@ std::optional<int64_t> ConstantProduct(std::span<const Node> extents) {
 }  // namespace
 
 std::optional<int64_t> LaunchDraft::CountOf(IdScope scope) const {
-  return ConstantProduct(ExtentsOf(scope));
+  return SaturatedProduct(ExtentsOf(scope));
 }
 
 Expr LaunchDraft::Along(IdScope scope, size_t axis) const {
@@ -98,7 +98,7 @@ absl::StatusOr<Nodes> LaunchDraft::Declare(IdScope scope, std::span<const Node> 
       return Refuse("an extent of ", info.name, " must be a positive integer");
     }
   }
-  const std::optional<int64_t> count = ConstantProduct(extents);
+  const std::optional<int64_t> count = SaturatedProduct(extents);
   if (info.fixed_count != 0 && count != info.fixed_count) {
     return Refuse("the extent of ", info.name, " is always ", info.fixed_count,
                   count ? absl::StrCat(", not ", *count) : "");
