@@ -1,7 +1,7 @@
 #include <string>
 #include <vector>
 
-#include "core/formats/wire.h"
+#include "core/formats/protobuf/wire.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 #include "core/ir/traversal.h"
@@ -137,6 +137,21 @@ def tail(p: T.int64, B: T.Buffer((T.if_then_else(p < 0, p + 8, p),))):
         ConstantInt(FoldToConstant(Substitute(extent, tail.parameters()[0], MakeInt(store, p)))),
         wanted);
   }
+}
+
+TEST(Programs, AMacroMayCallKernels) {
+  const std::string macro = R"(@R.macro
+def copied(v):
+    w = R.call_tir(Module.copy, v, R.Tensor((4,), 'float32'))
+    Module.fill(w, 1)
+    return w
+)";
+  EXPECT_EQ(
+      DigestOf(macro + Program("return copied(x)")),
+      DigestOf(Program(
+          "w = R.call_tir(cls.copy, x, R.Tensor((4,), 'float32'))\ncls.fill(w, 1)\nreturn w")));
+  EXPECT_THAT(RefusalOf("@R.macro\ndef m():\n while 1: pass\n" + Program("m()\nreturn x")),
+              StartsWith("3:2: a macro in a graph function can only"));
 }
 
 TEST(Programs, UseTheCallersConstants) {

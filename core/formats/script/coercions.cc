@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/formats/python.h"
-#include "core/formats/spellings.h"
+#include "core/formats/common/python.h"
+#include "core/formats/common/spellings.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 
@@ -171,6 +171,7 @@ std::optional<Type> FindType(std::string_view name) {
 
 Type ToType(Context& context, const Operand& operand) {
   if (const Type* type = operand.As<Type>()) return *type;
+  if (const NewSymbol* symbol = operand.As<NewSymbol>()) return symbol->type;
   if (operand.Is<std::string_view>()) {
     const std::string_view name = ToString(context, operand);
     if (const std::optional<Type> type = FindType(name)) return *type;
@@ -233,6 +234,10 @@ Meaning ToTuple(Context& context, const Syntax& at, std::span<const Node> nodes)
   Operands items;
   for (const Node node : nodes) items.push_back({node, &at});
   return context.MakeList(at, items);
+}
+
+Operand OneOrTuple(Context& context, const Syntax& at, std::span<const Operand> items) {
+  return items.size() == 1 ? items[0] : Operand{context.MakeList(at, items), &at};
 }
 
 Annotation ToAnnotation(Context& context, const Operand& key, const Operand& value) {

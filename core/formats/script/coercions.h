@@ -7,8 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include "core/formats/common/terms.h"
 #include "core/formats/script/context.h"
-#include "core/formats/terms.h"
 
 namespace kiln::script {
 
@@ -38,7 +38,7 @@ std::string_view ToString(Context& context, const Operand& operand);
 
 // ParseType, and TVM's short names: "f32", "int".
 std::optional<Type> FindType(std::string_view name);
-// Takes T.float32 or "float32".
+// Takes T.float32, T.float32() or "float32".
 Type ToType(Context& context, const Operand& operand);
 // Also takes None, "" and "void".
 Type ToTypeOrVoid(Context& context, const Operand& operand);
@@ -55,6 +55,8 @@ Expr SubstituteInExpression(Expr expr, const NodeMap<Node>& values);
 
 // A tuple of values.
 Meaning ToTuple(Context& context, const Syntax& at, std::span<const Node> nodes);
+// The one item itself, or else a tuple of them: `f((a, b))` and `f(a, b)` alike.
+Operand OneOrTuple(Context& context, const Syntax& at, std::span<const Operand> items);
 
 // Null if the value is None or a buffer.
 Annotation ToAnnotation(Context& context, const Operand& key, const Operand& value);

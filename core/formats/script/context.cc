@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/ir/builder.h"
+#include "core/ir/verify_node.h"
 
 namespace kiln::script {
 
@@ -20,6 +21,11 @@ Poison Context::FailAtRank(const Syntax& at, Buffer buffer, size_t indices) {
               Counted(indices, "index is", "indices are"), " given");
 }
 
+void Context::FailTooDeep(const Syntax& at) {
+  Fail(at, kLimit, "the source exceeds the limit of ", kMaxBracketNesting, " nested brackets or ",
+       kMaxStatementNesting, " nested statements, counting calls and macros in full");
+}
+
 Poison Context::FailSilently() {
   failed_ = true;
   ++place.function->failures;
@@ -29,6 +35,13 @@ Poison Context::FailSilently() {
 Meaning Context::Checked(const Syntax& at, ErrorCode code, const absl::StatusOr<Node>& result) {
   if (result.ok()) return *result;
   return Fail(at, code, result.status().message());
+}
+
+Node Context::Verified(const Syntax& at, Node node) {
+  if (failed()) return {};
+  const std::optional<Violation> violation = VerifyNode(node);
+  if (violation) Fail(at, violation->code, violation->message);
+  return violation ? Node() : node;
 }
 
 Meaning Context::MakeList(const Syntax& at, std::span<const Operand> items, bool is_dict) {
@@ -78,12 +91,6 @@ bool Context::Spend(const Syntax& at, size_t steps) {
   Fail(at, kLimit, "the source exceeds the limit of ", kMaxNodes,
        " nodes, counting constants and macros at each use");
   return false;
-}
-
-void Attempt::FailTooDeep(const Syntax& at) {
-  context_.Fail(at, kLimit, "the source exceeds the limit of ", kMaxBracketNesting,
-                " nested brackets or ", kMaxStatementNesting,
-                " nested statements, counting calls and macros in full");
 }
 
 }  // namespace kiln::script

@@ -3,12 +3,12 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "core/formats/common/spellings.h"
 #include "core/formats/graph/refusals.h"
-#include "core/formats/script/builders.h"
+#include "core/formats/script/builders/builders.h"
 #include "core/formats/script/coercions.h"
 #include "core/formats/script/expressions.h"
 #include "core/formats/script/members.h"
-#include "core/formats/spellings.h"
 #include "core/ir/builder.h"
 
 namespace kiln::script {
@@ -87,9 +87,8 @@ GraphType ToGraphType(Context& context, const Operand& operand) {
   if (operand.IsSequence()) return ToTupleType(context, ItemsOf(operand));
   if (operand.Is<None>()) return {};
   if (operand.Is<Type>() || operand.Is<NewSymbol>() || operand.Is<LetType>()) {
-    const Type dtype = operand.Is<Type>()        ? *operand.As<Type>()
-                       : operand.Is<NewSymbol>() ? operand.As<NewSymbol>()->type
-                                                 : operand.As<LetType>()->type;
+    const Type dtype =
+        operand.Is<LetType>() ? operand.As<LetType>()->type : ToType(context, operand);
     if (IsScalar(dtype)) return {.form = GraphType::kScalar, .dtype = dtype, .sizes = Nodes(1)};
     if (operand.Is<LetType>()) return {};
   }

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/formats/launch_draft.h"
+#include "core/formats/common/launch_draft.h"
 #include "core/formats/script/context.h"
 
 namespace kiln::script {
@@ -23,8 +23,6 @@ class Suite {
     Append(View::Make(store_, fields, line));
   }
   void Append(Stmt statement);
-  // For one that was made without a line.
-  void AppendOnLine(Stmt statement);
   // Emits a Let.
   Var Bind(std::string_view name, Expr value);
   // The same, ahead of the statements from `first` on.
