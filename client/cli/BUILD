@@ -6,6 +6,7 @@ cc_library(
     hdrs = ["json.h"],
     deps = [
         "@deps//:absl",
+        "@deps//:protobuf",
         "@deps//:rapidjson",
     ],
 )
@@ -14,21 +15,21 @@ cc_library(
     name = "tensor_files",
     srcs = [
         "elements.cc",
-        "files.cc",
         "npy.cc",
         "safetensors.cc",
+        "tensor_files.cc",
     ],
     hdrs = [
         "elements.h",
-        "files.h",
         "npy.h",
         "safetensors.h",
+        "tensor_files.h",
     ],
     deps = [
         ":json",
         "//base:status_macros",
         "//client/cpp:array",
-        "//client/cpp:save_file",
+        "//client/cpp:support",
         "@deps//:rapidjson",
     ],
 )
@@ -36,6 +37,8 @@ cc_library(
 cc_binary(
     name = "kiln",
     srcs = [
+        "assignments.cc",
+        "assignments.h",
         "bench_command.cc",
         "bindings.cc",
         "bindings.h",
@@ -43,7 +46,7 @@ cc_binary(
         "bundle.h",
         "cache_commands.cc",
         "commands.h",
-        "compile_commands.cc",
+        "compile_command.cc",
         "completion_command.cc",
         "daemon_commands.cc",
         "doctor_command.cc",
@@ -52,6 +55,8 @@ cc_binary(
         "explain_command.cc",
         "failures.cc",
         "failures.h",
+        "flags.cc",
+        "flags.h",
         "inspect_commands.cc",
         "lockfile.cc",
         "lockfile.h",
@@ -86,6 +91,7 @@ cc_binary(
         "//base:version",
         "//base/command_line",
         "//client/cpp:client",
+        "//client/cpp:support",
         "//proto:cache",
         "//proto:dashboard",
         "//proto:service",

@@ -73,15 +73,15 @@ absl::StatusOr<Report> BenchCommand(const Invocation& invocation) {
   KILN_ASSIGN_OR_RETURN(const auto argument, ModuleArgument::Resolve(invocation));
   KILN_ASSIGN_OR_RETURN(const Module compiled, argument.Compile(invocation));
   KILN_ASSIGN_OR_RETURN(const auto entries, EntriesToTime(compiled, invocation.entry));
-  if (entries.size() > 1) KILN_RETURN_IF_ERROR(bindings.CheckUsedBy(entries));
+  KILN_ASSIGN_OR_RETURN(const std::vector<Bindings> shares, bindings.ShareAmong(entries));
   KILN_RETURN_IF_ERROR(flags.CheckUsedBy(entries));
   KILN_ASSIGN_OR_RETURN(const std::optional<Mesh> mesh, flags.Start(argument.client, compiled));
 
   std::string wholes, breakdowns;
   std::vector<Json> kernels, programs;
-  for (const Entry& entry : entries) {
-    const Bindings own = entries.size() == 1 ? bindings : bindings.NarrowedTo(entry);
-    KILN_ASSIGN_OR_RETURN(Operands operands, Gather(entry, own, Invent::kAll));
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const Entry& entry = entries[i];
+    KILN_ASSIGN_OR_RETURN(Operands operands, Gather(entry, shares[i], Invent::kAll));
     operands.options.mesh = mesh;
     KILN_ASSIGN_OR_RETURN(const auto seconds, Measure(entry, operands, flags, invocation.repeat));
     std::string label = entry.name();

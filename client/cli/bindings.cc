@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
 #include "client/cli/elements.h"
-#include "client/cli/files.h"
+#include "client/cli/tensor_files.h"
 
 namespace kiln::client {
 namespace {
@@ -64,16 +65,8 @@ bool Mentions(const Entry& entry, const std::string& name) {
 absl::StatusOr<Bindings> Bindings::Parse(const Invocation& invocation) {
   Bindings bindings;
   bindings.timeout_seconds_ = invocation.timeout_seconds;
-  for (const std::string& assignment : invocation.assignments) {
-    const std::pair<std::string, std::string> sides =
-        absl::StrSplit(assignment, absl::MaxSplits('=', 1));
-    if (sides.first.empty() || sides.second.empty()) {
-      return Invalid("expected NAME=FILE or NAME=NUMBER, got '", assignment, "'");
-    }
-    if (!bindings.assignments_.insert(sides).second) {
-      return Invalid("'", sides.first, "' is given twice");
-    }
-  }
+  KILN_ASSIGN_OR_RETURN(bindings.assignments_,
+                        ParseAssignments(invocation.assignments, "NAME=FILE or NAME=NUMBER"));
   for (const std::string& path : invocation.inputs) {
     KILN_ASSIGN_OR_RETURN(NamedArrays arrays, LoadSafetensors(path));
     bindings.inputs_->merge(arrays);
@@ -93,7 +86,7 @@ absl::StatusOr<std::optional<Array>> Bindings::TensorFor(const Parameter& parame
     return Invalid("'", parameter.name, "': expected a file that holds ", parameter.TypeText(),
                    ", got ", path);
   }
-  if (!path.ends_with(".safetensors")) {
+  if (!absl::EndsWithIgnoreCase(path, ".safetensors")) {
     KILN_ASSIGN_OR_RETURN(Array array, LoadNpy(path, ParseDType(parameter.dtype)));
     return std::optional(std::move(array));
   }
@@ -136,20 +129,21 @@ absl::StatusOr<LaunchOptions> Bindings::OptionsFor(const Entry& entry) const {
   return options;
 }
 
-Bindings Bindings::NarrowedTo(const Entry& entry) const {
-  Bindings narrowed = *this;
-  std::erase_if(narrowed.assignments_,
-                [&](const auto& assignment) { return !Mentions(entry, assignment.first); });
-  return narrowed;
-}
-
-absl::Status Bindings::CheckUsedBy(const std::vector<Entry>& entries) const {
+absl::StatusOr<std::vector<Bindings>> Bindings::ShareAmong(
+    const std::vector<Entry>& entries) const {
+  std::vector<Bindings> shares(entries.size(), *this);
+  // A lone entry may have symbols that are in no shape, and refuses other names itself.
+  if (entries.size() <= 1) return shares;
   for (const auto& [name, value] : assignments_) {
-    if (std::ranges::none_of(entries, [&](const Entry& one) { return Mentions(one, name); })) {
+    size_t dropped = 0;
+    for (size_t i = 0; i < entries.size(); ++i) {
+      if (!Mentions(entries[i], name)) dropped += shares[i].assignments_.erase(name);
+    }
+    if (dropped == entries.size()) {
       return Invalid("no kernel has a parameter or a size '", name, "'");
     }
   }
-  return absl::OkStatus();
+  return shares;
 }
 
 std::set<std::string> Bindings::UnknownSizes(const Entry& entry) const {

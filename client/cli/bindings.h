@@ -1,7 +1,6 @@
 // The values that a command line gives to the parameters and symbols of a kernel or a program.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cli/assignments.h"
 #include "client/cli/commands.h"
 #include "client/cli/safetensors.h"
 #include "client/cpp/module.h"
@@ -27,10 +27,9 @@ class Bindings {
   // The assignments that name no parameter of `entry` are its symbols.
   absl::StatusOr<LaunchOptions> OptionsFor(const Entry& entry) const;
 
-  // Without the assignments whose names are in neither the parameters nor the shapes of `entry`.
-  Bindings NarrowedTo(const Entry& entry) const;
-  // Refuses an assignment that narrowing to each of `entries` would drop.
-  absl::Status CheckUsedBy(const std::vector<Entry>& entries) const;
+  // For each entry, the assignments whose names are among its parameters or in its shapes. Refuses
+  // one that none of several takes.
+  absl::StatusOr<std::vector<Bindings>> ShareAmong(const std::vector<Entry>& entries) const;
 
   // The symbols in the entry's shapes that neither an assignment nor a given tensor settles.
   std::set<std::string> UnknownSizes(const Entry& entry) const;
@@ -39,7 +38,7 @@ class Bindings {
   absl::Status Missing(const Entry& entry, const Parameter& parameter) const;
 
  private:
-  std::map<std::string, std::string> assignments_;
+  Assignments assignments_;
   std::shared_ptr<NamedArrays> inputs_ = std::make_shared<NamedArrays>();
   double timeout_seconds_ = 0;
 };

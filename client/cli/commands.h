@@ -82,6 +82,8 @@ struct Report {
   int exit_code = kSuccess;
 };
 
+using Command = absl::StatusOr<Report> (*)(const Invocation&);
+
 absl::StatusOr<Report> CompileCommand(const Invocation& invocation);
 absl::StatusOr<Report> ShowCommand(const Invocation& invocation);
 absl::StatusOr<Report> DiffCommand(const Invocation& invocation);

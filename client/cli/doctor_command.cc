@@ -8,7 +8,7 @@
 #include "client/cli/failures.h"
 #include "client/cli/words.h"
 #include "client/cpp/client.h"
-#include "client/cpp/user_daemon.h"
+#include "client/cpp/internal/user_daemon.h"
 #include "kiln/v1/service.pb.h"
 
 namespace kiln::client {

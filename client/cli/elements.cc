@@ -1,7 +1,6 @@
 #include "client/cli/elements.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -50,12 +49,8 @@ double DecodeFloat(uint64_t bits, const DTypeInfo& info) {
 }
 
 std::string ElementText(const Array& array, size_t index) {
-  const DTypeInfo& info = Info(array.type.dtype);
-  const uint64_t bits = BitsAt(array, index);
-  if (info.type_class == DTypeClass::kFloat) return absl::StrCat(DecodeFloat(bits, info));
-  if (info.type_class == DTypeClass::kBool) return bits != 0 ? "true" : "false";
-  if (info.type_class == DTypeClass::kSigned) return absl::StrCat(SignExtend(bits, info));
-  return absl::StrCat(bits);
+  if (array.type.dtype == DType::kBool) return BitsAt(array, index) != 0 ? "true" : "false";
+  return std::visit([](auto number) { return absl::StrCat(number); }, NumberAt(array, index));
 }
 
 }  // namespace
@@ -65,11 +60,8 @@ size_t ElementCount(const Array& array) {
 }
 
 double ElementAt(const Array& array, size_t index) {
-  const DTypeInfo& info = Info(array.type.dtype);
-  const uint64_t bits = BitsAt(array, index);
-  if (info.type_class == DTypeClass::kFloat) return DecodeFloat(bits, info);
-  if (info.type_class == DTypeClass::kSigned) return static_cast<double>(SignExtend(bits, info));
-  return static_cast<double>(bits);
+  return std::visit([](auto number) { return static_cast<double>(number); },
+                    NumberAt(array, index));
 }
 
 std::variant<int64_t, uint64_t, double> NumberAt(const Array& array, size_t index) {

@@ -5,10 +5,10 @@
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "client/cli/commands.h"
-#include "client/cli/files.h"
 #include "client/cli/mesh_flags.h"
 #include "client/cli/module_argument.h"
 #include "client/cli/words.h"
+#include "client/cpp/internal/files.h"
 
 namespace kiln::client {
 namespace {
@@ -57,7 +57,7 @@ absl::StatusOr<Report> ShowCommand(const Invocation& invocation) {
   KILN_ASSIGN_OR_RETURN(const MeshFlags flags, MeshFlags::Parse(invocation));
   KILN_ASSIGN_OR_RETURN(const auto argument, ModuleArgument::Resolve(invocation));
   const ShowOptions what{.stage = invocation.stage,
-                         .kernel = invocation.entry,
+                         .entry = invocation.entry,
                          .after = invocation.after,
                          .mesh = flags.shape,
                          .placements = flags.placements,

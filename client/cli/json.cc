@@ -3,13 +3,18 @@
 #include <cmath>
 #include <format>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "rapidjson/stringbuffer.h"
 #include "rapidjson/writer.h"
+#include "utf8_validity.h"
 
 namespace kiln::client {
 
 Json::Json(std::string_view text) {
+  // A path may hold any bytes, and JSON only UTF-8.
+  std::string escaped;
+  if (!utf8_range::IsStructurallyValid(text)) text = escaped = absl::CHexEscape(text);
   rapidjson::StringBuffer buffer;
   rapidjson::Writer(buffer).String(text.empty() ? "" : text.data(), text.size());
   text_ = buffer.GetString();

@@ -1,13 +1,13 @@
 #include "client/cli/mesh_flags.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/mesh.h"
 #include "base/status_context.h"
 #include "base/status_macros.h"
+#include "client/cli/assignments.h"
 
 namespace kiln::client {
 
@@ -22,18 +22,11 @@ absl::StatusOr<MeshFlags> MeshFlags::Parse(const Invocation& invocation) {
     }
     KILN_RETURN_IF_ERROR(mesh::Grid::Make(flags.shape).status());
   }
-  for (const std::string& given : invocation.placements) {
-    const std::pair<std::string, std::string> sides =
-        absl::StrSplit(given, absl::MaxSplits('=', 1));
-    const auto& [name, placement] = sides;
-    if (name.empty() || placement.empty()) {
-      return absl::InvalidArgumentError("--place takes NAME=PLACEMENT, not '" + given + "'");
-    }
+  KILN_ASSIGN_OR_RETURN(flags.placements,
+                        ParseAssignments(invocation.placements, "--place NAME=PLACEMENT"));
+  for (const auto& [name, placement] : flags.placements) {
     if (const absl::Status status = mesh::ParsePlacement(placement).status(); !status.ok()) {
       return WithContext(status, "'" + name + "'");
-    }
-    if (!flags.placements.insert(sides).second) {
-      return absl::InvalidArgumentError("--place gives '" + name + "' twice");
     }
   }
   return flags;

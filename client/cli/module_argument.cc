@@ -6,9 +6,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "base/status_macros.h"
-#include "client/cli/files.h"
+#include "client/cli/assignments.h"
+#include "client/cli/tensor_files.h"
 #include "client/cli/words.h"
 
 namespace kiln::client {
@@ -27,16 +27,10 @@ bool IsId(const std::string& word) {
 absl::StatusOr<Source> LoadSource(const std::string& path, const Invocation& invocation) {
   KILN_ASSIGN_OR_RETURN(Source source, ReadSource(path == "-" ? "/dev/stdin" : path));
   source.dialect = invocation.dialect;
-  for (const std::string& definition : invocation.definitions) {
-    const std::pair<std::string, std::string> sides =
-        absl::StrSplit(definition, absl::MaxSplits('=', 1));
-    const auto& [name, expression] = sides;
-    if (name.empty() || expression.empty()) {
-      return absl::InvalidArgumentError("-D takes NAME=VALUE, not '" + definition + "'");
-    }
-    if (!source.constants.emplace(name, Constant::Expression(expression)).second) {
-      return absl::InvalidArgumentError("-D gives '" + name + "' twice");
-    }
+  KILN_ASSIGN_OR_RETURN(const Assignments definitions,
+                        ParseAssignments(invocation.definitions, "-D NAME=VALUE"));
+  for (const auto& [name, expression] : definitions) {
+    source.constants[name] = Constant::Expression(expression);
   }
   return source;
 }

@@ -16,12 +16,12 @@
 #include "base/status_macros.h"
 #include "client/cli/commands.h"
 #include "client/cli/failures.h"
-#include "client/cli/files.h"
 #include "client/cli/lockfile.h"
 #include "client/cli/module_argument.h"
 #include "client/cli/subprocess.h"
 #include "client/cli/words.h"
 #include "client/cpp/client.h"
+#include "client/cpp/internal/files.h"
 #include "kiln/v1/cache.pb.h"
 
 namespace kiln::client {
@@ -60,15 +60,9 @@ void SetVariables(const ConnectOptions& options) {
 }
 
 absl::StatusOr<Usage> UsedByCommand(const Invocation& invocation) {
-  std::error_code error;
-  const std::filesystem::path directory = std::filesystem::temp_directory_path(error);
-  std::string journal = std::filesystem::absolute(directory / "kiln-record-XXXXXX");
-  const int file = error ? -1 : mkstemp(journal.data());
-  if (file < 0) {
-    return absl::ErrnoToStatus(error ? error.value() : errno, "cannot make a temporary file");
-  }
-  close(file);
-  const absl::Cleanup remove_journal = [&] { unlink(journal.c_str()); };
+  KILN_ASSIGN_OR_RETURN(const TemporaryFolder folder, MakeTemporaryFolder());
+  const std::string journal = std::filesystem::absolute(*folder / "handles");
+  KILN_RETURN_IF_ERROR(SaveFile(journal, {}));
   SetVariables(invocation.connection);
   setenv("KILN_RECORD", journal.c_str(), 1);
 

@@ -7,10 +7,11 @@
 #include "base/status_macros.h"
 #include "client/cli/commands.h"
 #include "client/cli/elements.h"
-#include "client/cli/files.h"
 #include "client/cli/mesh_flags.h"
 #include "client/cli/module_argument.h"
 #include "client/cli/operands.h"
+#include "client/cli/tensor_files.h"
+#include "client/cpp/internal/names.h"
 
 namespace kiln::client {
 namespace {
@@ -25,10 +26,12 @@ absl::StatusOr<std::string> DefaultEntry(const Module& compiled) {
   if (compiled.programs().size() == 1) return compiled.programs().front().name();
   if (compiled.FindProgram("main").ok() || compiled.Find("main").ok()) return "main";
   if (!compiled.programs().empty()) {
-    return absl::InvalidArgumentError("choose a program with --entry: " + compiled.ListPrograms());
+    return absl::InvalidArgumentError("choose a program with --entry: " +
+                                      ListNames(compiled.programs()));
   }
   if (compiled.kernels().size() == 1) return compiled.kernels().front().name();
-  return absl::InvalidArgumentError("choose a kernel with --entry: " + compiled.ListKernels());
+  return absl::InvalidArgumentError("choose a kernel with --entry: " +
+                                    ListNames(compiled.kernels()));
 }
 
 Report Summary(const std::string& name, const Array& array) {
@@ -101,7 +104,7 @@ absl::StatusOr<Outcome> Launch(const Program& program, Operands& operands,
     outcome.outputs.emplace_back(name, AsArray(std::move(values[i])));
   }
   // That file has room for one tensor, which is the result if there is one.
-  if (values.empty() || !invocation.output.ends_with(".npy")) {
+  if (values.empty() || !IsNpyPath(invocation.output)) {
     KILN_RETURN_IF_ERROR(TakeWritten(program, operands, outcome));
   }
   return outcome;

@@ -80,10 +80,9 @@ absl::StatusOr<Report> TuneCommand(const Invocation& invocation) {
                           argument.source ? client.Warm(*argument.source, invocation.options)
                                           : client.Open(invocation.module));
     KILN_ASSIGN_OR_RETURN(const auto entries, EntriesToTime(compiled, invocation.entry));
-    if (entries.size() > 1) KILN_RETURN_IF_ERROR(bindings.CheckUsedBy(entries));
-    for (const Entry& entry : entries) {
-      KILN_RETURN_IF_ERROR(AddExamples(
-          entry, entries.size() == 1 ? bindings : bindings.NarrowedTo(entry), options, arrays));
+    KILN_ASSIGN_OR_RETURN(const std::vector<Bindings> shares, bindings.ShareAmong(entries));
+    for (size_t i = 0; i < entries.size(); ++i) {
+      KILN_RETURN_IF_ERROR(AddExamples(entries[i], shares[i], options, arrays));
     }
   }
   KILN_ASSIGN_OR_RETURN(const std::vector<TunedKernel> kernels,

@@ -14,11 +14,11 @@
 #include "client/cli/bundle.h"
 #include "client/cli/commands.h"
 #include "client/cli/failures.h"
-#include "client/cli/files.h"
 #include "client/cli/lockfile.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/words.h"
 #include "client/cpp/client.h"
+#include "client/cpp/internal/files.h"
 #include "kiln/v1/cache.pb.h"
 
 namespace kiln::client {

@@ -1,4 +1,4 @@
-package(default_visibility = ["//client:__subpackages__"])
+# The headers in this folder are public, and the bundle has them. Those in internal/ are not.
 
 cc_library(
     name = "array",
@@ -7,13 +7,34 @@ cc_library(
         "array.h",
         "dtype.h",
     ],
+    visibility = [
+        "//client:__subpackages__",
+        "//tools/package:__pkg__",
+    ],
     deps = ["@deps//:absl"],
 )
 
+_SUPPORT_SOURCES = [
+    "internal/files.cc",
+    "internal/user_daemon.cc",
+]
+
+_SUPPORT_HEADERS = [
+    "internal/files.h",
+    "internal/names.h",
+    "internal/user_daemon.h",
+    "internal/variables.h",
+]
+
+# What the command shares of the internals.
 cc_library(
-    name = "save_file",
-    srcs = ["save_file.cc"],
-    hdrs = ["save_file.h"],
+    name = "support",
+    srcs = _SUPPORT_SOURCES,
+    hdrs = _SUPPORT_HEADERS,
+    visibility = [
+        "//client/cli:__pkg__",
+        "//tests/client:__pkg__",
+    ],
     deps = [
         "//base:status_macros",
         "@deps//:absl",
@@ -23,56 +44,20 @@ cc_library(
 cc_library(
     name = "client",
     srcs = [
-        "alarm.cc",
-        "alarm.h",
         "cache.cc",
-        "call.cc",
-        "call.h",
-        "channel.cc",
-        "channel.h",
         "client.cc",
-        "connection.cc",
-        "connection.h",
         "constant.cc",
-        "credentials.cc",
-        "credentials.h",
         "errors.cc",
-        "fork.cc",
-        "fork.h",
-        "kernel_state.h",
         "library.cc",
         "linking.cc",
-        "mailbox_stream.cc",
-        "mailbox_stream.h",
         "mesh.cc",
-        "mesh_call.cc",
-        "mesh_call.h",
-        "mesh_state.h",
         "module.cc",
         "program.cc",
-        "progress_reporter.h",
-        "recorder.cc",
-        "recorder.h",
-        "replicas.cc",
-        "replicas.h",
-        "replies.cc",
-        "replies.h",
-        "rpcs.h",
-        "session.cc",
-        "session.h",
-        "shards.cc",
-        "shards.h",
         "source.cc",
-        "submission.cc",
-        "submission.h",
-        "team.cc",
-        "team.h",
-        "temporary_folder.h",
-        "user_daemon.cc",
-        "wire_errors.h",
-        "wire_tuning.cc",
-        "wire_tuning.h",
-    ],
+    ] + glob(
+        ["internal/*"],
+        exclude = _SUPPORT_SOURCES + _SUPPORT_HEADERS,
+    ),
     hdrs = [
         "cache.h",
         "client.h",
@@ -86,7 +71,6 @@ cc_library(
         "source.h",
         "tensor.h",
         "tuning.h",
-        "user_daemon.h",
     ],
     linkopts = ["-ldl"],
     visibility = [
@@ -97,7 +81,7 @@ cc_library(
     ],
     deps = [
         ":array",
-        ":save_file",
+        ":support",
         "//base:host_cpu",
         "//base:library_abi",
         "//base:mesh",

@@ -1,8 +1,9 @@
 #include "client/cpp/cache.h"
 
 #include "base/status_macros.h"
-#include "client/cpp/connection.h"
-#include "client/cpp/progress_reporter.h"
+#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/fork.h"
+#include "client/cpp/internal/progress_reporter.h"
 
 namespace kiln::client {
 namespace {
@@ -38,7 +39,7 @@ absl::StatusOr<v1::VerifyResponse> Cache::Verify(const v1::Selection& selection)
 
 absl::Status Cache::Export(const v1::Selection& selection,
                            const std::function<absl::Status(const v1::PackedEntry&)>& take) const {
-  KILN_RETURN_IF_ERROR(connection_->CheckProcess());
+  KILN_RETURN_IF_ERROR(CheckNotForked());
   const std::shared_ptr<Channel> channel = connection_->channel();
   const std::unique_ptr<Stream> stream = channel->OpenStream<v1::ExportRequest>();
   stream->Write(Selecting<v1::ExportRequest>(selection));
@@ -54,7 +55,7 @@ absl::Status Cache::Export(const v1::Selection& selection,
 
 absl::StatusOr<v1::ImportResponse> Cache::Import(
     const std::function<absl::StatusOr<bool>(v1::PackedEntry&)>& next) const {
-  KILN_RETURN_IF_ERROR(connection_->CheckProcess());
+  KILN_RETURN_IF_ERROR(CheckNotForked());
   const std::shared_ptr<Channel> channel = connection_->channel();
   const std::unique_ptr<Stream> stream = channel->OpenStream<v1::ImportRequest>();
   ProgressReporter reporter(channel->progress());

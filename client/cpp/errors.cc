@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/wire_errors.h"
+#include "client/cpp/internal/wire_errors.h"
 
 namespace kiln::client {
 namespace {

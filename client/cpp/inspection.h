@@ -13,11 +13,11 @@
 namespace kiln::client {
 
 struct ShowOptions {
-  // "script", "ir", "plan", "sharded", "tiles", "lowered", "llvm", "asm", "cuda" or "ptx"; or
-  // "passes", which compiles and gives no text.
+  // "script", "ir", "schedule", "plan", "sharded", "tiles", "lowered", "llvm", "asm", "cuda" or
+  // "ptx"; or "passes", which compiles and gives no text.
   std::string stage = "script";
-  // Empty means all.
-  std::string kernel;
+  // One kernel or program. Empty means all.
+  std::string entry;
   // Stops after the pass with this name. For "script", "ir" and "passes".
   std::string after;
 

@@ -13,13 +13,13 @@
 #include "absl/container/fixed_array.h"
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/library_abi.h"
 #include "base/status_macros.h"
-#include "client/cpp/kernel_state.h"
-#include "client/cpp/temporary_folder.h"
-#include "client/cpp/wire_errors.h"
+#include "client/cpp/internal/files.h"
+#include "client/cpp/internal/names.h"
+#include "client/cpp/internal/wire.h"
+#include "client/cpp/internal/wire_errors.h"
 #include "kiln/v1/library.pb.h"
 
 namespace kiln::client {
@@ -195,12 +195,13 @@ absl::StatusOr<Library> Library::Open(const std::string& path, bool is_private) 
   Library library;
   library.target_ = contents.target();
   for (int32_t index = 0; const v1::LibraryContents::Function& described : contents.functions()) {
-    LibraryFunction& function = library.functions_.emplace_back();
+    LibraryFunction function;
     function.code_ = code;
     function.index_ = index++;
     function.results_ = described.result().empty() ? described.results() : 1;
     function.name_ = described.name();
-    function.parameters_ = ParametersOf(described.parameters());
+    function.parameters_ = FromWire(described.parameters());
+    library.functions_.push_back(std::move(function));
   }
   return library;
 }
@@ -208,12 +209,8 @@ absl::StatusOr<Library> Library::Open(const std::string& path, bool is_private) 
 absl::StatusOr<LibraryFunction> Library::Find(std::string_view name) const {
   const auto found = std::ranges::find(functions_, name, &LibraryFunction::name);
   if (found != functions_.end()) return *found;
-  constexpr size_t kMostListed = 12;
-  const auto listed = std::span(functions_).first(std::min(functions_.size(), kMostListed));
-  const auto append = [](std::string* out, const LibraryFunction& one) { *out += one.name(); };
-  return absl::NotFoundError(absl::StrCat(
-      "the library has no function '", name, "'; it has ", listed.empty() ? "none" : "",
-      absl::StrJoin(listed, ", ", append), listed.size() < functions_.size() ? ", ..." : ""));
+  return absl::NotFoundError(
+      absl::StrCat("the library has no function '", name, "'; it has ", ListNames(functions_)));
 }
 
 }  // namespace kiln::client

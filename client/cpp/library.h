@@ -51,6 +51,8 @@ class LibraryFunction {
   friend class Library;
   struct Code;
 
+  LibraryFunction() = default;
+
   std::shared_ptr<const Code> code_;
   int32_t index_ = 0;
   uint32_t results_ = 0;
@@ -71,6 +73,8 @@ class Library {
 
  private:
   friend class Module;
+
+  Library() = default;
 
   // No other code loads a private file.
   static absl::StatusOr<Library> Open(const std::string& path, bool is_private);

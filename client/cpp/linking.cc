@@ -4,11 +4,10 @@
 #include "absl/strings/str_cat.h"
 #include "base/host_cpu.h"
 #include "base/status_macros.h"
-#include "client/cpp/kernel_state.h"
+#include "client/cpp/internal/files.h"
+#include "client/cpp/internal/kernel_state.h"
+#include "client/cpp/internal/progress_reporter.h"
 #include "client/cpp/library.h"
-#include "client/cpp/progress_reporter.h"
-#include "client/cpp/save_file.h"
-#include "client/cpp/temporary_folder.h"
 #include "kiln/v1/library.pb.h"
 
 namespace kiln::client {

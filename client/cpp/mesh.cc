@@ -6,8 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_context.h"
 #include "base/status_macros.h"
-#include "client/cpp/mesh_call.h"
-#include "client/cpp/mesh_state.h"
+#include "client/cpp/internal/mesh_call.h"
+#include "client/cpp/internal/mesh_state.h"
+#include "client/cpp/internal/wire.h"
 
 namespace kiln::client {
 namespace {
@@ -24,7 +25,7 @@ absl::Status CheckOptions(const MeshOptions& options, const mesh::Grid& grid) {
     return invalid(" needs a GPU for each member, so ", grid.size(), ", not ", options.gpus.size());
   }
   if (options.timeout <= absl::ZeroDuration()) return invalid(" needs a positive timeout");
-  return absl::OkStatus();
+  return CheckUtf8("target", options.target);
 }
 
 // One for each member.

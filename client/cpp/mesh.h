@@ -31,7 +31,7 @@ struct MeshOptions {
   // For "cuda", one for each member. Empty numbers each daemon's members from the client's GPU on.
   std::vector<uint32_t> gpus;
   // How long a member may take to join, and how long a transfer may stand still.
-  absl::Duration timeout = absl::Seconds(30);
+  absl::Duration timeout = absl::Seconds(60);
 };
 
 struct MeshMember {
@@ -47,7 +47,6 @@ struct MeshMember {
 class Mesh {
  public:
   struct State;
-  explicit Mesh(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   const std::vector<int64_t>& shape() const;
   // In row-major order.
@@ -62,7 +61,11 @@ class Mesh {
   bool operator==(const Mesh&) const = default;
 
  private:
+  friend class Client;
   friend class MeshCall;
+  friend class MeshTensor;
+
+  explicit Mesh(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<State> state_;
 };
@@ -72,7 +75,6 @@ class Mesh {
 class MeshTensor {
  public:
   struct State;
-  explicit MeshTensor(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
   Mesh mesh() const;
   // Of the whole tensor.
@@ -88,7 +90,10 @@ class MeshTensor {
 
  private:
   friend class Call;
+  friend class Mesh;
   friend class MeshCall;
+
+  explicit MeshTensor(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<const State> state_;
 };

@@ -3,31 +3,18 @@
 #include <algorithm>
 
 #include "absl/functional/function_ref.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "base/status_macros.h"
-#include "client/cpp/call.h"
 #include "client/cpp/errors.h"
-#include "client/cpp/kernel_state.h"
-#include "client/cpp/mesh_call.h"
-#include "client/cpp/wire_tuning.h"
+#include "client/cpp/internal/call.h"
+#include "client/cpp/internal/kernel_state.h"
+#include "client/cpp/internal/mesh_call.h"
+#include "client/cpp/internal/names.h"
+#include "client/cpp/internal/wire.h"
 
 namespace kiln::client {
 namespace {
-
-constexpr size_t kMaxNamesListed = 12;
-
-template <typename Entries>
-std::string ListNames(const Entries& entries) {
-  if (entries.empty()) return "none";
-  const size_t listed = std::min(entries.size(), kMaxNamesListed);
-  const auto name = [](std::string* out, const Entry& entry) { out->append(entry.name()); };
-  std::string text = absl::StrJoin(std::span(entries).first(listed), ", ", name);
-  if (listed < entries.size()) absl::StrAppend(&text, " and ", entries.size() - listed, " more");
-  return text;
-}
 
 // Calls `run` with the kernel's id in `session`, and a batch that starts by loading it if need be.
 absl::Status WithKernel(Entry::State& kernel, const std::shared_ptr<Session>& session,
@@ -97,18 +84,6 @@ absl::StatusOr<Scalar> ToScalar(const v1::Scalar& scalar) {
 
 }  // namespace
 
-std::vector<Parameter> ParametersOf(const google::protobuf::RepeatedPtrField<v1::Parameter>& wire) {
-  std::vector<Parameter> parameters;
-  for (const v1::Parameter& one : wire) {
-    parameters.push_back({.name = one.name(),
-                          .dtype = one.dtype(),
-                          .tensor = one.tensor(),
-                          .shape = {one.shape().begin(), one.shape().end()},
-                          .written = one.written()});
-  }
-  return parameters;
-}
-
 v1::Load& AddLoad(const Entry::State& entry, uint64_t id, v1::SessionRequest& request) {
   v1::Load& load = *request.add_commands()->mutable_load();
   load.set_kernel(id);
@@ -140,10 +115,6 @@ absl::StatusOr<BatchResult> Run(Entry::State& entry, const std::vector<Argument>
   return result;
 }
 
-std::string OriginName(v1::Origin origin) {
-  return absl::AsciiStrToLower(absl::StripPrefix(v1::Origin_Name(origin), "ORIGIN_"));
-}
-
 std::string Parameter::TypeText() const {
   return tensor ? absl::StrCat(dtype, "[", absl::StrJoin(shape, ", "), "]") : dtype;
 }
@@ -151,16 +122,16 @@ std::string Parameter::TypeText() const {
 Entry::State::State(std::shared_ptr<const Provenance> from, v1::Kernel kernel)
     : provenance(std::move(from)),
       compiled(std::move(kernel)),
-      parameters(ParametersOf(compiled.parameters())) {}
+      parameters(FromWire(compiled.parameters())) {}
 
 const std::string& Entry::name() const { return state_->compiled.name(); }
 const std::string& Entry::key() const { return state_->compiled.key(); }
 const std::vector<Parameter>& Entry::parameters() const { return state_->parameters; }
 const std::string& Kernel::result() const { return state()->compiled.result(); }
 
-std::optional<Tuning> Entry::tuning() const {
-  if (!state_->compiled.has_tuning()) return std::nullopt;
-  return TuningOf(state_->compiled.tuning());
+std::optional<Tuning> Kernel::tuning() const {
+  if (!state()->compiled.has_tuning()) return std::nullopt;
+  return FromWire(state()->compiled.tuning());
 }
 
 std::string Entry::origin() const { return OriginName(state_->compiled.origin()); }
@@ -197,18 +168,15 @@ absl::StatusOr<Kernel> Module::Find(std::string_view name) const {
   const auto found = std::ranges::find(kernels_, name, &Entry::name);
   if (found != kernels_.end()) return *found;
   return absl::NotFoundError(
-      absl::StrCat("the module has no kernel '", name, "'; it has ", ListKernels(),
-                   programs_.empty() ? "" : "; its programs are " + ListPrograms()));
+      absl::StrCat("the module has no kernel '", name, "'; it has ", ListNames(kernels_),
+                   programs_.empty() ? "" : "; its programs are " + ListNames(programs_)));
 }
 
 absl::StatusOr<Program> Module::FindProgram(std::string_view name) const {
   const auto found = std::ranges::find(programs_, name, &Program::name);
   if (found != programs_.end()) return *found;
   return absl::NotFoundError(
-      absl::StrCat("the module has no program '", name, "'; it has ", ListPrograms()));
+      absl::StrCat("the module has no program '", name, "'; it has ", ListNames(programs_)));
 }
-
-std::string Module::ListKernels() const { return ListNames(kernels_); }
-std::string Module::ListPrograms() const { return ListNames(programs_); }
 
 }  // namespace kiln::client

@@ -71,15 +71,12 @@ struct LaunchOptions {
 class Entry {
  public:
   struct State;
-  explicit Entry(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   const std::string& name() const;
   // Its cache key, into which no name or line enters.
   const std::string& key() const;
   // Where the daemon found it: "compiled", "joined", "memory", "disk" or "cluster".
   std::string origin() const;
-  // Absent unless the kernel had been tuned for the daemon's hardware.
-  std::optional<Tuning> tuning() const;
   const std::vector<Parameter>& parameters() const;
 
   // Calls it `repeat` times, and returns each run's seconds, by the clock of what ran it.
@@ -92,6 +89,8 @@ class Entry {
                        const LaunchOptions& options = {}) const;
 
  protected:
+  explicit Entry(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
   const std::shared_ptr<State>& state() const { return state_; }
 
  private:
@@ -102,10 +101,10 @@ class Entry {
 
 class Kernel : public Entry {
  public:
-  using Entry::Entry;
-
   // The dtype of the scalar that it returns. Empty if it returns nothing.
   const std::string& result() const;
+  // Absent unless it had been tuned for the daemon's hardware.
+  std::optional<Tuning> tuning() const;
 
   // Runs it, and updates the arrays that it writes. On failure they are left as they were.
   absl::Status operator()(const std::vector<Argument>& arguments,
@@ -114,6 +113,11 @@ class Kernel : public Entry {
   // The same, for a kernel that returns a scalar.
   absl::StatusOr<Scalar> Evaluate(const std::vector<Argument>& arguments,
                                   const LaunchOptions& options = {}) const;
+
+ private:
+  friend class Client;
+
+  explicit Kernel(std::shared_ptr<State> state) : Entry(std::move(state)) {}
 };
 
 // What one kernel takes of one run of a program.
@@ -132,8 +136,6 @@ class Program : public Entry {
   using Result = std::variant<Tensor, MeshTensor, int64_t>;
   using Fetched = std::variant<Array, int64_t>;
 
-  Program(std::shared_ptr<State> state, const v1::Program& compiled);
-
   // Each is named by its place in the source's tuples: "output" alone, or "output_0", "output_1_0".
   const std::vector<Parameter>& results() const { return *results_; }
 
@@ -144,12 +146,17 @@ class Program : public Entry {
   absl::StatusOr<std::vector<Fetched>> Fetch(const std::vector<Argument>& arguments,
                                              const LaunchOptions& options = {}) const;
 
-  // Calls it `repeat` times, and returns what each kernel took, the costliest first.
+  // Calls it `repeat` times, and returns what each kernel took, the costliest first. On a mesh,
+  // that is of the member whose kernels took longest.
   absl::StatusOr<std::vector<KernelTime>> Profile(const std::vector<Argument>& arguments,
                                                   int repeat,
                                                   const LaunchOptions& options = {}) const;
 
  private:
+  friend class Client;
+
+  Program(std::shared_ptr<State> state, const v1::Program& compiled);
+
   std::shared_ptr<const std::vector<Parameter>> results_;
 };
 
@@ -166,9 +173,6 @@ class Module {
 
   absl::StatusOr<Kernel> Find(std::string_view name) const;
   absl::StatusOr<Program> FindProgram(std::string_view name) const;
-  // The first few names, as in "add, matmul and 3 more".
-  std::string ListKernels() const;
-  std::string ListPrograms() const;
 
   // Brings its public kernels and programs into this process, compiled for this CPU. Each call
   // makes a new Library (library.h).
@@ -179,6 +183,8 @@ class Module {
 
  private:
   friend class Client;
+
+  Module() = default;
 
   std::shared_ptr<const Provenance> provenance_;
   std::string handle_;

@@ -3,8 +3,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "client/cpp/kernel_state.h"
-#include "client/cpp/mesh_call.h"
+#include "client/cpp/internal/kernel_state.h"
+#include "client/cpp/internal/mesh_call.h"
+#include "client/cpp/internal/wire.h"
 #include "client/cpp/module.h"
 
 namespace kiln::client {
@@ -71,15 +72,9 @@ absl::StatusOr<std::vector<Program::Fetched>> ReadAll(const std::vector<Program:
 
 }  // namespace
 
-absl::StatusOr<TensorType> TypeOf(const Parameter& result, const v1::Results::Value& value) {
-  const std::optional<DType> dtype = ParseDType(result.dtype);
-  if (!dtype) return absl::UnimplementedError("this client lacks the dtype " + result.dtype);
-  return TensorType{*dtype, {value.shape().begin(), value.shape().end()}};
-}
-
 Program::Program(std::shared_ptr<State> state, const v1::Program& compiled)
     : Entry(std::move(state)) {
-  std::vector<Parameter> results = ParametersOf(compiled.results());
+  std::vector<Parameter> results = FromWire(compiled.results());
   std::vector<std::string> names;
   NamePlaces(compiled.grouping(), "output", names);
   for (size_t i = 0; i < std::min(results.size(), names.size()); ++i) results[i].name = names[i];

@@ -1,4 +1,4 @@
-// Builds a kernel, compiles it and launches it. docs/install.md says how to build this project.
+// Builds a kernel, compiles it and launches it. docs/cpp.md says how to build this project.
 #include <iostream>
 #include <vector>
 

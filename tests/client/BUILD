@@ -4,6 +4,7 @@ cc_test(
     srcs = ["tensor_files_test.cc"],
     deps = [
         "//client/cli:tensor_files",
+        "//client/cpp:support",
         "@deps//:gtest",
     ],
 )

@@ -34,6 +34,7 @@ using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Property;
 
 constexpr char kScript[] = R"(
 n = TypeVar("n")
@@ -77,7 +78,7 @@ TEST_F(ClientTest, DescribesWhatItCompiled) {
   EXPECT_EQ(opened.origin(), "memory");
   EXPECT_EQ(opened.key(), shift_.key());
   EXPECT_THAT(module_.Find("shfit").status().message(), HasSubstr("shift, spin, take"));
-  EXPECT_THAT(client_.Show({kScript}, {.kernel = "spin"})->text, HasSubstr("while"));
+  EXPECT_THAT(client_.Show({kScript}, {.entry = "spin"})->text, HasSubstr("while"));
 }
 
 // Its weight is the int32s 10 and 20.
@@ -108,7 +109,7 @@ Weights Bias() {
 
 TEST_F(ClientTest, RunsAProgram) {
   const Module module = client_.Compile({kProgram}, {}, Bias()).value();
-  EXPECT_EQ(module.ListKernels(), "add");
+  EXPECT_THAT(module.kernels(), ElementsAre(Property(&Kernel::name, "add")));
   const Program main = module.FindProgram("main").value();
   EXPECT_EQ(main.results().back().name, "output_1_1");
 
@@ -254,6 +255,18 @@ TEST_F(ClientTest, RefusesBadArgumentsByName) {
   EXPECT_THAT(error({ArrayView(head, {2}), 1, ArrayView(tail, {2})}), HasSubstr("'x' and 'y'"));
   EXPECT_THAT(error({foreign, 1, Zeros(3)}), HasSubstr("another client"));
   EXPECT_THAT(error({ArrayView(reals, {3}), 1, Zeros(3)}), HasSubstr("float32"));
+}
+
+TEST_F(ClientTest, TextThatIsNotUtf8CostsNoTensors) {
+  const Tensor x = Zeros(1);
+  for (const absl::Status& status :
+       {shift_({x, 1, x}, {.symbols = {{"\xff", 1}}}), client_.Zeros(x.type(), "\xff").status(),
+        client_.MakeMesh({1}, {.target = "\xff"}).status(), client_.Open("\xff").status(),
+        client_.Compile({kScript}, {.target = "\xff"}).status(),
+        client_.Show({kScript}, {.entry = "\xff"}).status()}) {
+    EXPECT_THAT(status.message(), HasSubstr("\\xff is not UTF-8"));
+  }
+  EXPECT_THAT(Integers(x.Read().value()), ElementsAre(0));
 }
 
 TEST_F(ClientTest, AFaultLeavesArraysAlone) {

@@ -16,8 +16,10 @@ namespace kiln::client {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Contains;
 using ::testing::Each;
 using ::testing::ElementsAre;
+using ::testing::Field;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::StartsWith;
@@ -141,6 +143,8 @@ TEST_F(MeshTest, RunsAProgram) {
   EXPECT_EQ(std::get<int64_t>(results[1]), 7);
   const std::vector<Program::Fetched> fetched = main.Fetch({Ramp({2, 3})}, {.mesh = pair_}).value();
   EXPECT_THAT(Integers(std::get<Array>(fetched[0])), ElementsAre(6, 24));
+  EXPECT_THAT(main.Profile({columns_}, 2).value(),
+              Contains(Field(&KernelTime::name, StartsWith("sums"))));
 }
 
 TEST_F(MeshTest, SaysWhatIsWrongAndGoesOn) {

@@ -1,6 +1,9 @@
+#include "client/cli/tensor_files.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <climits>
 #include <cmath>
 #include <csignal>
 #include <filesystem>
@@ -9,9 +12,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/elements.h"
-#include "client/cli/files.h"
 #include "client/cli/npy.h"
 #include "client/cli/safetensors.h"
+#include "client/cpp/internal/files.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -163,6 +166,13 @@ TEST(Files, SavingFollowsLinksAndAFailureKeepsTheOldFile) {
   EXPECT_THAT(SaveArrays(Scratch("real.npy"), {{"x", array}, {"y", array}}).message(),
               HasSubstr("one tensor"));
   EXPECT_EQ(LoadNpy(Scratch("real.npy"), std::nullopt).value(), array);
+}
+
+TEST(Files, ANameMayBeAsLongAsTheSystemAllowsAndEndInCapitals) {
+  const Array array = Counting(DType::kInt8, {2});
+  const std::string path = Scratch(std::string(NAME_MAX - 4, 'x') + ".NPY");
+  ASSERT_EQ(SaveArrays(path, {{"x", array}}), absl::OkStatus());
+  EXPECT_EQ(LoadNpy(path, std::nullopt).value(), array);
 }
 
 TEST(FilesDeathTest, AProcessThatIsKilledWhileItSavesLeavesNothing) {

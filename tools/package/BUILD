@@ -26,7 +26,7 @@ package_parts(
 
 package_parts(
     name = "bundle",
-    headers = _CPP_CLIENT,
+    headers = _CPP_CLIENT + ["//client/cpp:array"],
     libraries = [":kiln"],
     programs = _PROGRAMS,
 )

@@ -9,12 +9,8 @@ def _package_parts(ctx):
     for file in ctx.files.python:
         parts[file.short_path.removeprefix("client/python/")] = file
     for library in ctx.attr.headers:
-        for file in library[CcInfo].compilation_context.headers.to_list():
-            if file.short_path.startswith("client/"):
-                parts["include/" + file.short_path] = file
-    for library in ctx.attr.headers:
-        for file in library[CcInfo].compilation_context.direct_private_headers:
-            parts.pop("include/" + file.short_path, None)
+        for file in library[CcInfo].compilation_context.direct_public_headers:
+            parts["include/" + file.short_path] = file
 
     manifest = ctx.actions.declare_file(ctx.label.name + ".json")
     ctx.actions.write(manifest, json.encode({name: file.path for name, file in parts.items()}))
