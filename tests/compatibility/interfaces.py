@@ -9,16 +9,25 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import kiln
+from kiln._difference import Side
+from kiln._explanation import Mismatch
 from kiln._jit import Jit
+from kiln._tuning import Discarded
 
 ERROR_CODES = Path(__file__).parents[2] / "core/ir/error_codes.def"
 PACKAGES = ("kiln", "kiln.aio", "kiln.builder", "kiln.script", "kiln.tvm")
-# Kiln makes the objects of every other class for its user, and has class methods only for that.
+# Kiln makes the objects of every other class for its user.
 CONSTRUCTED = ("kiln.builder.Function", "kiln.builder.Module", "kiln.builder.TileLayout")
-# The builder's plumbing, and what every object has in some form.
+# Their names are not public, but their objects are.
+UNNAMED = {
+    "kiln.jit's result": Jit,
+    "kiln.Difference's side": Side,
+    "kiln.Explanation's mismatch": Mismatch,
+    "kiln.TunedKernel's discarded": Discarded,
+}
+# What every object has in some form.
 UNPROMISED = re.compile(
-    r"kiln\.builder\.\w+\.(close|declaration|files_at|node|range|site)"
-    r"|.*\.__(delattr|init|new|post_init|repr|set_name|setattr|str)__"
+    r".*\.__(delattr|getnewargs|init|new|post_init|repr|set_name|setattr|str)__"
 )
 # In --help: a flag's names, and then all up to the next flag.
 FLAG = re.compile(r"^ {2,10}((?:-[\w{}-]+,? +)+)(.*(?:\n {11}.*)*)", re.MULTILINE)
@@ -54,7 +63,8 @@ def python() -> Iterator[str]:
             yield name + (_signature(value) if has_signature else "")
             if inspect.isclass(value):
                 yield from _members(name, value)
-    yield from _members("kiln.jit's result", Jit)
+    for name, cls in UNNAMED.items():
+        yield from _members(name, cls)
 
 
 def flags(*command: str) -> Iterator[str]:
@@ -102,7 +112,7 @@ def _members(name: str, cls: type) -> Iterator[str]:
                 members[member] = _signature(value, is_method=True)
             elif inspect.isfunction(value) and member.endswith("__"):
                 members[member] = ""  # Python passes an operator's arguments.
-            elif _is_public(member) and not isinstance(value, classmethod | staticmethod):
+            elif _is_public(member):
                 members[member] = ""
     for member, signature in members.items():
         if not UNPROMISED.fullmatch(f"{name}.{member}"):

@@ -80,7 +80,7 @@ def test_the_shown_script_compiles_to_the_same_module(client):
     assert client.digest(client.show(scripts.module(scripts.SCALE))) == client.digest(
         scripts.module(scripts.SCALE)
     )
-    assert "define " in client.show(scripts.BASICS, "llvm", kernel="scale")
+    assert "define " in client.show(scripts.BASICS, "llvm", entry="scale")
 
 
 def test_an_oversized_source_is_refused_by_the_limits_name(start_daemon):

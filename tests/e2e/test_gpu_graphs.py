@@ -173,7 +173,7 @@ def test_sizes_that_never_repeat_build_nothing_and_those_that_do_build_a_few(cli
 
 
 def test_tensor_maps_follow_their_tensors(client, host):
-    assert "cp.async.bulk.tensor" in client.show(PRODUCTS, "ptx", kernel="product", target="cuda")
+    assert "cp.async.bulk.tensor" in client.show(PRODUCTS, "ptx", entry="product", target="cuda")
     turn = np.roll(np.eye(64, dtype=np.float16), 1, axis=1)
     inputs = [np.float16(np.resize(numbers(3, seed), (64, 64))) for seed in range(3)]
     w, *tensors = (client.tensor(x, "cuda") for x in (turn, *inputs))

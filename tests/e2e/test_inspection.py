@@ -142,11 +142,11 @@ def test_show_stops_after_any_pass(client):
 
 def test_the_command_shows_passes(cli, client):
     Path("f.py").write_text(scripts.BASICS)
-    names = [report.name for report in client.passes(scripts.BASICS, kernel="take")]
+    names = [report.name for report in client.passes(scripts.BASICS, entry="take")]
     table = cli("show f.py --entry take --passes").splitlines()
     assert [row.split()[0] for row in table] == ["take", "pass", *names, "total"]
     report = cli("show f.py --entry take --after check-bounds --json")
-    assert report["text"] == client.show(scripts.BASICS, kernel="take", after="check-bounds")
+    assert report["text"] == client.show(scripts.BASICS, entry="take", after="check-bounds")
     assert [one["name"] for one in report["passes"]] == names[: names.index("check-bounds") + 1]
     assert ", ".join(names[:-1]) in cli("show f.py --after simplfy", 2)
     assert "follows every pass" in cli("show f.py --after simplify --stage asm", 2)

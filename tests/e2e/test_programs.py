@@ -287,10 +287,10 @@ def test_a_program_shows_its_plan_and_its_kernels(client):
     assert f"b: float32[n] = scale(a, 3, b); frees a  # line {line_of(LAYERS, 'b = R')}" in plan
     assert "@R.function" in client.show(LAYERS, "script")
     assert client.show(LAYERS, "lowered").count("def ") == 2
-    assert "def scale" in (one := client.show(LAYERS, "script", kernel="scale"))
+    assert "def scale" in (one := client.show(LAYERS, "script", entry="scale"))
     assert "def add" not in one
     with pytest.raises(kiln.NotFoundError, match="it has main, add, scale"):
-        client.show(LAYERS, "llvm", kernel="take")
+        client.show(LAYERS, "llvm", entry="take")
 
 
 def test_run_returns_a_programs_outputs(shared_daemon):

@@ -46,7 +46,7 @@ class StandIn:
             module = client.compile(source, target, weights=weights, **options)
             for name, kernel in module.kernels.items():
                 program = exported_image(daemon, kernel.key).gpu_program
-                ptx = client.show(source, "ptx", kernel=name, target=target, **options)
+                ptx = client.show(source, "ptx", entry=name, target=target, **options)
                 (self.folder / f"{kernel.key}.cubin").write_bytes(program.cubin)
                 (self.folder / f"{kernel.key}.ptx").write_text(ptx)
                 (self.folder / f"{kernel.key}.architecture").write_text(program.architecture)

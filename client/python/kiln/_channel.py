@@ -194,15 +194,12 @@ class Channel:
 
     def link(self, request: library_pb2.LinkRequest, write: Callable[[bytes], object]) -> None:
         """Gives `write` each part of a library. An interrupt cancels it."""
-        with self._line_for_call() as line:
-            try:
-                replies = line.link(request.SerializeToString(), metadata=self._metadata)
-                cancellation = current_cancellation.get()
-                with cancellation.waking_by(replies.cancel) if cancellation else nullcontext():
-                    for reply in replies:
-                        write(library_pb2.LinkResponse.FromString(reply).data)
-            except grpc.RpcError as error:
-                raise self._translate(error) from None
+        with self._line_for_call() as line, self._translating():
+            replies = line.link(request.SerializeToString(), metadata=self._metadata)
+            cancellation = current_cancellation.get()
+            with cancellation.waking_by(replies.cancel) if cancellation else nullcontext():
+                for reply in replies:
+                    write(library_pb2.LinkResponse.FromString(reply).data)
 
     @contextmanager
     def _line_for_call(self) -> Iterator[_Line]:
@@ -235,10 +232,8 @@ class Channel:
 
     def session(self, requests: Iterator[bytes]) -> Iterator[bytes]:
         """Streams both ways. A thread of gRPC's draws each request once the last has been sent."""
-        try:
+        with self._translating():
             yield from self._sessions.session(requests, metadata=self._metadata)
-        except grpc.RpcError as error:
-            raise self._translate(error) from None
 
     def close(self) -> None:
         """Ends all calls in progress."""
@@ -288,21 +283,23 @@ class Channel:
                 return reply
             if reply is not None:
                 raise self._translate_side(reply)
-        try:
+        with self._translating():
             call, metadata = line.methods[method], self._metadata + more
             if not (cancellation := current_cancellation.get()):
                 return call(data, timeout, metadata)
             pending = call.future(data, timeout, metadata)
             with cancellation.waking_by(pending.cancel):
                 return pending.result()
-        except grpc.RpcError as error:
-            raise self._translate(error) from None
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as failure:
+            trailers = dict(failure.trailing_metadata() or ())
+            raise self._error(failure.code(), failure.details() or "", trailers) from None
         except ValueError:  # Another thread closed the line.
             raise UnavailableError(f"the connection to {self.replica} is closed") from None
-
-    def _translate(self, failure: grpc.RpcError) -> Error:
-        trailers = dict(failure.trailing_metadata() or ())
-        return self._error(failure.code(), failure.details() or "", trailers)
 
     def _translate_side(self, failure: mailbox_pb2.SideFailure) -> Error:
         trailers = {"x-request-id": failure.request_id} if failure.request_id else {}

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping
-from typing import Literal, Self, overload
+from typing import Any, Literal, Self, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -24,15 +24,13 @@ from kiln._placement import Grid
 from kiln._progress import progress_bar
 from kiln._recorder import Recorder
 from kiln._replicas import split_addresses
-from kiln._request import Check, Dialect, Target
+from kiln._request import Check, Dialect, Options, Target
 from kiln._session import Resource
-from kiln._submission import Submission, Weights, by_content
+from kiln._submission import Submission, by_content
 from kiln._tensor import Tensor
 from kiln._tuning import Budget, TunedKernel
 from kiln.v1 import cache_pb2, inspect_pb2, tune_pb2
 from kiln.v1 import service_pb2 as pb
-
-_NO_OPTIONS = ("cpu", 2, None, False, None, None)
 
 
 def connect(
@@ -70,7 +68,8 @@ class Client:
 
     A source is TVMScript text, a Path, a TVM IRModule or PrimFunc, or bytes: script, TVM's JSON or
     Kiln's protobuf form, gzipped or not. `constants` are the values that a script would take from
-    its closure, and `dialect` overrides the version of TVMScript that its text suggests.
+    its closure, and `dialect` overrides the version of TVMScript that its text suggests. The
+    `options` of other calls are those two and `compile`'s `opt`, `check` and `fast_math`.
     """
 
     def __init__(self, connection: Connection) -> None:
@@ -106,38 +105,24 @@ class Client:
         the arrays that the source cites by `kiln.weight`. Only those that the daemon lacks are
         sent, now or later, so none may change while the module is in use.
         """
-        return self._compile(
-            source,
-            by_content(weights),
-            target,
-            opt=opt,
-            check=check,
-            fast_math=fast_math,
-            constants=constants,
-            dialect=dialect,
+        content = _request.read_source(source)
+        fields = content.compile_fields(target, opt, check, fast_math, constants, dialect)
+        submission = Submission(
+            pb.CompileRequest(**fields), {**content.weights, **by_content(weights)}
         )
+        response = self._connection.submit(submission)
+        content.raise_for(response.diagnostics)
+        return self._module(response.module, submission)
 
     def explain(
-        self,
-        source: object,
-        target: Target = "cpu",
-        *,
-        opt: int = 2,
-        check: Check | None = None,
-        fast_math: bool = False,
-        constants: Constants | None = None,
-        dialect: Dialect | None = None,
+        self, source: object, target: Target = "cpu", **options: Unpack[Options]
     ) -> dict[str, Explanation]:
         """For each kernel, where `compile` would find it, or why it would not. Compiles nothing."""
         content = _request.read_source(source)
-        request = cache_pb2.ExplainRequest(
-            source=content.message(constants, dialect),
-            target=_request.target_text(target),
-            options=_request.options(opt, check, fast_math),
-        )
+        request = cache_pb2.ExplainRequest(**content.compile_fields(target, **options))
         response = self._connection.call("Explain", request, cache_pb2.ExplainResponse)
         content.raise_for(response.diagnostics)
-        return {e.kernel: Explanation.from_message(e, content.name) for e in response.explanations}
+        return {e.kernel: Explanation._from_message(e, content.name) for e in response.explanations}
 
     def tune(
         self,
@@ -149,11 +134,7 @@ class Client:
         arguments: Mapping[str, object] | None = None,
         symbols: Mapping[str, int] | None = None,
         forget: bool = False,
-        opt: int = 2,
-        check: Check | None = None,
-        fast_math: bool = False,
-        constants: Constants | None = None,
-        dialect: Dialect | None = None,
+        **options: Unpack[Options],
     ) -> dict[str, TunedKernel]:
         """Has the daemon time the schedule's candidates, and store each kernel's winner.
 
@@ -166,18 +147,16 @@ class Client:
         request = _tuning.request(budget, entry, arguments, symbols)
         request.forget = forget
         if isinstance(source, Module):
-            if (target, opt, check, fast_math, constants, dialect) != _NO_OPTIONS:
+            if target != "cpu" or options:
                 raise InvalidArgumentError("a Module brings its own target, options and constants")
             request.handle = source.handle
             response = self._connection.call("Tune", request, tune_pb2.TuneResponse)
         else:
             content = _request.read_source(source)
-            request.source.CopyFrom(content.message(constants, dialect))
-            request.target = _request.target_text(target)
-            request.options.CopyFrom(_request.options(opt, check, fast_math))
+            request.MergeFrom(tune_pb2.TuneRequest(**content.compile_fields(target, **options)))
             response = self._connection.call("Tune", request, tune_pb2.TuneResponse)
             content.raise_for(response.diagnostics)
-        return {kernel.name: TunedKernel.from_message(kernel) for kernel in response.kernels}
+        return {kernel.name: TunedKernel._from_message(kernel) for kernel in response.kernels}
 
     def digest(
         self, source: object, *, constants: Constants | None = None, dialect: Dialect | None = None
@@ -203,53 +182,37 @@ class Client:
         stage: str = "script",
         *,
         after: str = "",
-        kernel: str = "",
+        entry: str = "",
         target: Target = "cpu",
-        opt: int = 2,
-        check: Check | None = None,
-        fast_math: bool = False,
-        constants: Constants | None = None,
-        dialect: Dialect | None = None,
         mesh: int | Iterable[int] | None = None,
         placements: Mapping[str, str] | None = None,
         member: int | None = None,
+        **options: Unpack[Options],
     ) -> str:
-        """Prints one kernel, or all, as "script", "ir", "lowered", "llvm", "asm", "cuda" or "ptx".
+        """Prints one `entry`, or all, as "script", "ir", "lowered", "llvm", "asm", "cuda" or "ptx".
 
-        The first two may be `after` a pass. "tiles" lists the variant that runs each tile call,
-        and "plan" the steps of a program. "sharded" says how a function runs on a mesh of the shape
-        `mesh`, given `placements` by the names of parameters; "plan" then has one `member`'s steps.
+        The first two may be `after` a pass. "schedule" outlines the loops that were chosen, "tiles"
+        lists the variant that runs each tile call, and "plan" the steps of a program. "sharded"
+        says how a function runs on a mesh of the shape `mesh`, given `placements` by the names of
+        parameters; "plan" then has one `member`'s steps.
         """
-        request = pb.ShowRequest(
-            stage=stage,
-            after=after,
-            kernel=kernel,
-            options=_request.options(opt, check, fast_math),
-            sharding=_request.sharding(mesh, placements, member),
-        )
-        return self._show(request, source, target, constants, dialect).text
+        sharding = _request.sharding(mesh, placements, member)
+        return self._show(
+            source, target, options, stage=stage, after=after, kernel=entry, sharding=sharding
+        ).text
 
     def passes(
         self,
         source: object,
+        target: Target = "cpu",
         *,
         after: str = "",
-        kernel: str = "",
-        target: Target = "cpu",
-        opt: int = 2,
-        check: Check | None = None,
-        fast_math: bool = False,
-        constants: Constants | None = None,
-        dialect: Dialect | None = None,
+        entry: str = "",
+        **options: Unpack[Options],
     ) -> list[inspect_pb2.PassReport]:
         """Compiles past the cache, and reports on each step; inspect.proto describes the fields."""
-        request = pb.ShowRequest(
-            stage="passes",
-            after=after,
-            kernel=kernel,
-            options=_request.options(opt, check, fast_math),
-        )
-        return list(self._show(request, source, target, constants, dialect).passes)
+        shown = self._show(source, target, options, stage="passes", after=after, kernel=entry)
+        return list(shown.passes)
 
     @overload
     def format(
@@ -306,7 +269,7 @@ class Client:
             )
         if not compared.HasField("difference"):
             return None
-        return Difference.from_message(compared.difference, first.name, second.name)
+        return Difference._from_message(compared.difference, first.name, second.name)
 
     def operators(self) -> list[inspect_pb2.Operator]:
         """Every operator that a source may name; inspect.proto describes the fields."""
@@ -375,46 +338,16 @@ class Client:
     def _place(self, target: Target) -> _commands.Place:
         return _commands.Place(_request.target_text(target), self._connection.gpu)
 
-    def _compile(
-        self,
-        source: object,
-        weights: Weights,
-        target: Target = "cpu",
-        *,
-        opt: int = 2,
-        check: Check | None = None,
-        fast_math: bool = False,
-        constants: Constants | None = None,
-        dialect: Dialect | None = None,
-    ) -> Module:
-        """As `compile`, for weights whose hashes are known."""
-        content = _request.read_source(source)
-        request = pb.CompileRequest(
-            source=content.message(constants, dialect),
-            target=_request.target_text(target),
-            options=_request.options(opt, check, fast_math),
-        )
-        submission = Submission(request, {**content.weights, **weights})
-        response = self._connection.submit(submission)
-        content.raise_for(response.diagnostics)
-        return self._module(response.module, submission)
-
     def _module(self, compiled: pb.CompiledModule, submission: Submission) -> Module:
         self._recorder.note(compiled.handle, self.address)
         place = self._place(compiled.target)
         return Module(Provenance(self._connection, compiled.handle, submission, place), compiled)
 
     def _show(
-        self,
-        request: pb.ShowRequest,
-        source: object,
-        target: Target,
-        constants: Constants | None,
-        dialect: Dialect | None,
+        self, source: object, target: Target, options: Options, **what: Any
     ) -> pb.ShowResponse:
         content = _request.read_source(source)
-        request.source.CopyFrom(content.message(constants, dialect))
-        request.target = _request.target_text(target)
+        request = pb.ShowRequest(**content.compile_fields(target, **options), **what)
         response = self._connection.call("Show", request, pb.ShowResponse)
         content.raise_for(response.diagnostics)
         return response

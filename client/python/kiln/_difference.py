@@ -28,7 +28,7 @@ class Difference:
     b: Side
 
     @classmethod
-    def from_message(cls, found: inspect_pb2.Difference, a_file: str, b_file: str) -> Self:
+    def _from_message(cls, found: inspect_pb2.Difference, a_file: str, b_file: str) -> Self:
         a, b = Side(a_file, found.a.line, found.a.text), Side(b_file, found.b.line, found.b.text)
         return cls(found.path, a, b)
 

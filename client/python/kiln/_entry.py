@@ -69,7 +69,7 @@ class Entry:
 
     @cached_property
     def parameters(self) -> tuple[Parameter, ...]:
-        return tuple(map(Parameter.from_message, self._compiled.parameters))
+        return tuple(map(Parameter._from_message, self._compiled.parameters))
 
     def _launch(
         self,

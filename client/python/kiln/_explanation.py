@@ -36,7 +36,7 @@ class Explanation:
     tuning: Tuning | None = None
 
     @classmethod
-    def from_message(cls, message: cache_pb2.Explanation, file: str) -> Self:
+    def _from_message(cls, message: cache_pb2.Explanation, file: str) -> Self:
         return cls(
             message.kernel,
             message.key,
@@ -44,10 +44,10 @@ class Explanation:
             message.nearest if message.HasField("nearest") else None,
             message.likeness,
             tuple(Mismatch(m.what, m.requested, m.cached) for m in message.mismatches),
-            Difference.from_message(message.difference, file, "cached")
+            Difference._from_message(message.difference, file, "cached")
             if message.HasField("difference")
             else None,
-            Tuning.within(message),
+            Tuning._within(message),
         )
 
     def __str__(self) -> str:

@@ -31,7 +31,7 @@ class LibraryFunction:
         on_gpu: bool,
     ) -> None:
         self.name: str = function.name
-        self.parameters = tuple(map(Parameter.from_message, function.parameters))
+        self.parameters = tuple(map(Parameter._from_message, function.parameters))
         # The dtype of the scalar that a kernel returns, if it returns one.
         self.result: str | None = function.result or None
         self._handle = handle

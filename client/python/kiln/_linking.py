@@ -52,6 +52,7 @@ def load(provenance: Provenance, target: str) -> Library:
 
 
 def own_cpu() -> str:
+    """As HostCpu in base/host_cpu.h."""
     with open("/proc/cpuinfo") as lines:
         flags = set(next((line for line in lines if line.startswith("flags")), "").split())
     level = "x86-64"

@@ -33,7 +33,7 @@ class Kernel(Entry):
     @property
     def tuning(self) -> Tuning | None:
         """None unless it had been tuned for the daemon's hardware."""
-        return Tuning.within(self._compiled)
+        return Tuning._within(self._compiled)
 
     def __call__(self, *args: Argument, timeout: float | None = None) -> Scalar | None:
         """Runs it, updates the arrays that it writes, and returns what it returns.

@@ -18,7 +18,7 @@ class Parameter:
     strided: bool
 
     @classmethod
-    def from_message(cls, message: pb.Parameter) -> Self:
+    def _from_message(cls, message: pb.Parameter) -> Self:
         shape = tuple(message.shape) if message.tensor else None
         return cls(message.name, message.dtype, shape, message.written, message.strided)
 

@@ -51,7 +51,7 @@ class Program(Entry):
     @cached_property
     def results(self) -> tuple[Parameter, ...]:
         """The types of what it returns, flattened. They have no names."""
-        return tuple(map(Parameter.from_message, self._program.results))
+        return tuple(map(Parameter._from_message, self._program.results))
 
     def __call__(self, *args: Nested, timeout: float | None = None, numpy: bool = False) -> Any:
         """Runs it, updates the arrays that it writes, and returns what it returns.
@@ -82,7 +82,7 @@ class Program(Entry):
     ) -> list[KernelTime]:
         """Calls it `repeat` times, and returns what each kernel took, the costliest first.
 
-        On a mesh, that is what it took of the member that it took longest.
+        On a mesh, that is of the member whose kernels took longest.
         """
         check_repeat(repeat)
 
@@ -93,21 +93,14 @@ class Program(Entry):
         flat = flattened(self.name, args)
         if mesh := mesh_among(flat):
             options = pb.Launch(timed_runs=repeat, time_kernels=True)
-            batches = self._call_on(mesh, flat, timeout).run(options)
+            batch = max(self._call_on(mesh, flat, timeout).run(options), key=_time_in_kernels)
         else:
-            batches = [self._launch(run, flat, timeout, timed_runs=repeat)]
+            batch = self._launch(run, flat, timeout, timed_runs=repeat)
         times = (
             KernelTime(kernel.name, kernel.calls, statistics.median(kernel.nanoseconds) / 1e9)
-            for batch in batches
             for kernel in batch.kernel_timings
         )
-        costliest = sorted(times, key=lambda time: -time.seconds)
-        if not mesh:
-            return costliest
-        slowest: dict[str, KernelTime] = {}
-        for time in costliest:
-            slowest.setdefault(time.name, time)
-        return list(slowest.values())
+        return sorted(times, key=lambda time: -time.seconds)
 
     def enqueue(self, *args: Nested, timeout: float | None = None) -> None:
         """As `Kernel.enqueue`. Results are dropped, so this suits a program that works in place."""
@@ -117,6 +110,10 @@ class Program(Entry):
         types = grouped(self._program.grouping, (result.type for result in self.results))
         returns = str(types).replace("'", "")
         return f"<kiln.Program {self.name}({', '.join(map(str, self.parameters))}) -> {returns}>"
+
+
+def _time_in_kernels(batch: Batch) -> int:
+    return sum(sum(kernel.nanoseconds) for kernel in batch.kernel_timings)
 
 
 def flattened(name: str, args: Sequence[object], nesting: int = 0) -> list[object]:

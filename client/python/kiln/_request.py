@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from kiln import _constants, builder
 from kiln._arrays import Array
@@ -24,7 +24,7 @@ Dialect: TypeAlias = Literal["classic", "current", "fork"]
 Target: TypeAlias = str | Mapping[str, object]
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_FILE_ENDINGS = (".py", ".json", ".pb", ".gz", ".txt")
+_FILE_ENDINGS = (".py", ".json", ".pb", ".kiln", ".gz", ".txt")
 _DIALECTS = {
     "classic": kernel_pb2.DIALECT_CLASSIC,
     "current": kernel_pb2.DIALECT_CURRENT,
@@ -36,6 +36,16 @@ _CHECKS = {
     "all": kernel_pb2.BOUNDS_CHECK_ALL,
     "none": kernel_pb2.BOUNDS_CHECK_NONE,
 }
+
+
+class Options(TypedDict, total=False):
+    """What `Source.compile_fields` takes."""
+
+    opt: int
+    check: Check | None
+    fast_math: bool
+    constants: Constants | None
+    dialect: Dialect | None
 
 
 @dataclass(slots=True)
@@ -60,6 +70,22 @@ class Source:
             message.dialect = _DIALECTS[dialect]
         return message
 
+    def compile_fields(
+        self,
+        target: Target,
+        opt: int = 2,
+        check: Check | None = None,
+        fast_math: bool = False,
+        constants: Constants | None = None,
+        dialect: Dialect | None = None,
+    ) -> dict[str, Any]:
+        """Those that a CompileRequest shares with every other request that may compile."""
+        return {
+            "source": self.message(constants, dialect),
+            "target": target_text(target),
+            "options": _options(opt, check, fast_math),
+        }
+
     def locate(self, diagnostics: Iterable[kernel_pb2.Diagnostic]) -> list[Diagnostic]:
         return [
             Diagnostic(self._file(d.line), d.line, d.column, d.message, d.source_line, d.code)
@@ -71,7 +97,7 @@ class Source:
             raise CompileError(self.locate(diagnostics))
 
     def _file(self, line: int) -> str:
-        return " or ".join(self.built.files_at(line) if self.built else ()) or self.name
+        return " or ".join(self.built._files_at(line) if self.built else ()) or self.name
 
 
 def read_source(given: object) -> Source:
@@ -150,7 +176,7 @@ def sharding(
     )
 
 
-def options(opt: int, check: Check | None, fast_math: bool) -> kernel_pb2.Options:
+def _options(opt: int, check: Check | None, fast_math: bool) -> kernel_pb2.Options:
     if opt not in (1, 2):
         raise InvalidArgumentError(f"opt must be 1 or 2, not {opt!r}")
     if check not in _CHECKS:

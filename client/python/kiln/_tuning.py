@@ -42,7 +42,7 @@ class Tuning:
     sizes: str
 
     @classmethod
-    def within(
+    def _within(
         cls, message: pb.Kernel | cache_pb2.Explanation | tune_pb2.TunedKernel
     ) -> Self | None:
         if not message.HasField("tuning"):
@@ -85,9 +85,9 @@ class TunedKernel:
     complete: bool
 
     @classmethod
-    def from_message(cls, message: tune_pb2.TunedKernel) -> Self:
+    def _from_message(cls, message: tune_pb2.TunedKernel) -> Self:
         discarded = tuple(Discarded(tuple(d.choices), d.reason) for d in message.discarded)
-        tuning = Tuning.within(message)
+        tuning = Tuning._within(message)
         return cls(
             message.name, message.outcome, message.reason, tuning, discarded, message.complete
         )

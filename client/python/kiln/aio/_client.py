@@ -37,7 +37,11 @@ def _awaitable(
     async def call(face: _Face[object], /, *args: Any, **options: Any) -> object:
         def run() -> object:
             given: list[Any] = [_unwrapped(value) for value in args]
-            return method(face._blocking, *given, **options)
+            named: dict[str, Any] = {
+                name: value._blocking if isinstance(value, _Face) else value
+                for name, value in options.items()
+            }
+            return method(face._blocking, *given, **named)
 
         return _wrapped(await face._threads.run(run, in_session=in_session), face._threads)
 

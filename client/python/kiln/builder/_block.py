@@ -70,7 +70,7 @@ class Block:
         """Storage for one step."""
         self._require_open()
         buffer = Buffer(self._suites, name, shape, dtype, **layout)
-        self._allocations.append(buffer.node)
+        self._allocations.append(buffer._node)
         return buffer
 
     def match(
@@ -84,7 +84,7 @@ class Block:
         """Function.match, for the whole step: `init` and the regions may use it."""
         self._require_open()
         buffer = Buffer(self._suites, name, shape, dtype, **layout)
-        self._matches.append(nodes.Match(source=values.operand_node(source), buffer=buffer.node))
+        self._matches.append(nodes.Match(source=values.operand_node(source), buffer=buffer._node))
         return buffer
 
     def init(self) -> Scope[None]:
@@ -92,7 +92,7 @@ class Block:
         self._require_open()
         return Scope(self._suites, None, self._add_init)
 
-    def close(self, body: Node) -> Node:
+    def _close(self, body: Node) -> Node:
         """For the function's builder."""
         self._is_closed = True
         return nodes.Block(
@@ -115,7 +115,7 @@ class Block:
         if domain is not None:
             range_ = values.range_node(*(domain if isinstance(domain, tuple) else [domain]))
         elif isinstance(value, values.LoopVar):
-            range_ = value.range
+            range_ = value._range
         else:
             raise self._suites.error("an axis needs a domain, unless it is a loop's variable")
         var = nodes.Var(name=name, dtype=range_)

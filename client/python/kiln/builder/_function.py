@@ -65,7 +65,7 @@ class Function(Effects):
         if unclosed:
             raise suites.error("a scope is still open at its end")
         if suites.unentered:
-            raise suites.error(f"the scope from {suites.unentered[0].site} needs a `with`")
+            raise suites.error(f"the scope from {suites.unentered[0]._site} needs a `with`")
         self._node = nodes.Function(
             name=self.name,
             is_private=self._is_private,
@@ -83,7 +83,7 @@ class Function(Effects):
     ) -> Buffer:
         """A parameter that is a buffer."""
         buffer = Buffer(self._suites, name, shape, dtype, **layout)
-        self._parameters.append(buffer.node)
+        self._parameters.append(buffer._node)
         return buffer
 
     def scalar(self, name: str, dtype: TypeLike) -> Expr:
@@ -120,7 +120,7 @@ class Function(Effects):
     ) -> Buffer:
         """New storage, which is not initialised."""
         buffer = Buffer(self._suites, name, shape, dtype, **layout)
-        self._suites.add(nodes.Allocate(buffer=buffer.node))
+        self._suites.add(nodes.Allocate(buffer=buffer._node))
         return buffer
 
     def alloc_workspace(self, size: Value) -> Expr:
@@ -137,7 +137,7 @@ class Function(Effects):
     ) -> Buffer:
         """A view of the storage that starts at `pointer`."""
         buffer = Buffer(self._suites, name, shape, dtype, **layout)
-        self._suites.add(nodes.View(pointer=values.value_node(pointer), buffer=buffer.node))
+        self._suites.add(nodes.View(pointer=values.value_node(pointer), buffer=buffer._node))
         return buffer
 
     def match(
@@ -150,7 +150,7 @@ class Function(Effects):
     ) -> Buffer:
         """Another name for a region, less any leading extents of 1. It defines new symbols."""
         buffer = Buffer(self._suites, name, shape, dtype, **layout)
-        self._suites.add(nodes.Match(source=values.operand_node(source), buffer=buffer.node))
+        self._suites.add(nodes.Match(source=values.operand_node(source), buffer=buffer._node))
         return buffer
 
     # Loops. Their bounds are a stop, or a start and a stop.
@@ -180,7 +180,7 @@ class Function(Effects):
         def close(body: Node) -> Node:
             for i in reversed(loops):
                 body = nodes.For(
-                    loop_kind=_SERIAL, begin=i.range, extent=i.range, var=i.node, body=body
+                    loop_kind=_SERIAL, begin=i._range, extent=i._range, var=i._node, body=body
                 )
             return body
 
@@ -253,7 +253,7 @@ class Function(Effects):
     ) -> Pipeline:
         """Orders a producer and a consumer of stages, to the end of this scope."""
         pipeline = Pipeline(nodes.Pipeline, thread_scope, **options)
-        self._add(pipeline.declaration)
+        self._add(pipeline._declaration)
         return pipeline
 
     def alloc_copy_pipeline(
@@ -261,7 +261,7 @@ class Function(Effects):
     ) -> Pipeline:
         """A pipeline whose stages are filled by `pipeline_copy`."""
         pipeline = Pipeline(nodes.CopyPipeline, thread_scope, **options)
-        self._add(pipeline.declaration)
+        self._add(pipeline._declaration)
         return pipeline
 
     # Other statements.
@@ -291,7 +291,7 @@ class Function(Effects):
 
     def block(self, name: str = "", attrs: Attributes | None = None) -> Scope[Block]:
         block = Block(self._suites, name, attrs)
-        return Scope(self._suites, block, block.close)
+        return Scope(self._suites, block, block._close)
 
     def attr(self, attrs: Attributes) -> Scope[None]:
         """Annotates the statements inside it."""
@@ -324,7 +324,7 @@ class Function(Effects):
         self._suites.add(statement)
 
     def _perform(self, effect: Expr) -> Expr:
-        self._add(effect.node)
+        self._add(effect._node)
         return effect
 
     def _loop(
@@ -339,12 +339,12 @@ class Function(Effects):
         def close(body: Node) -> Node:
             return nodes.For(
                 loop_kind=kind,
-                begin=i.range,
-                extent=i.range,
+                begin=i._range,
+                extent=i._range,
                 step=step,
                 thread=thread,
                 annotations=annotations,
-                var=i.node,
+                var=i._node,
                 body=body,
             )
 

@@ -16,6 +16,6 @@ class Module:
         """The protobuf form, which any client and the kiln command can compile."""
         return self._draft
 
-    def files_at(self, line: int) -> list[str]:
+    def _files_at(self, line: int) -> list[str]:
         """The files of the user's program that built a node on a line of that number."""
         return sorted(site.file for site in self._sites if site.line == line)

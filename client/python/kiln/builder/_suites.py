@@ -44,7 +44,7 @@ class Scope(Generic[Bound]):
     def __init__(self, suites: Suites, bound: Bound, close: Callable[[Node], Node | None]) -> None:
         suites.innermost()
         suites.unentered.append(self)
-        self.site = current_site()
+        self._site = current_site()
         self._suites = suites
         self._bound = bound
         self._close = close
@@ -53,15 +53,15 @@ class Scope(Generic[Bound]):
     def __enter__(self) -> Bound:
         self._suites.innermost()
         if self not in self._suites.unentered:
-            raise self._suites.error(f"the scope from {self.site} is entered twice")
+            raise self._suites.error(f"the scope from {self._site} is entered twice")
         self._suites.unentered.remove(self)
         self._suites.open.append(self._suite)
         return self._bound
 
     def __exit__(self, error_type: object, *_: object) -> None:
         if self._suites.innermost() is not self._suite and error_type is None:
-            raise self._suites.error(f"the scope from {self.site} ends before one inside it")
+            raise self._suites.error(f"the scope from {self._site} ends before one inside it")
         body = self._suites.close()
         if error_type is None and (statement := self._close(body)):
-            statement.site = self.site
+            statement.site = self._site
             self._suites.add(statement)

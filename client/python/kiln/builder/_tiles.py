@@ -35,15 +35,15 @@ class Pipeline:
         depth = options.get("depth", 0)
         if not 0 <= depth < 2**32:
             raise BuildError(f"a pipeline cannot have the depth {depth}")
-        self.node = nodes.Var(name="pipeline", dtype="uint32")
-        self.declaration = kind(
+        self._node = nodes.Var(name="pipeline", dtype="uint32")
+        self._declaration = kind(
             thread_scope=_scope_number(scope),
             depth=int(depth),
             separate_pc=bool(options.get("separate_pc")),
             name_hint=options.get("name_hint", ""),
             workspace=hint_nodes(options.get("workspace", {})),
             schedule_config=hint_nodes(options.get("schedule_config", {})),
-            var=self.node,
+            var=self._node,
         )
 
 
@@ -54,7 +54,7 @@ def call_node(
     hints: Mapping[str, Operand | None],
 ) -> Node:
     listed = [
-        operand.node
+        operand._node
         if isinstance(operand, Pipeline)
         else values.operand_node(() if operand is None else operand)
         for operand in operands

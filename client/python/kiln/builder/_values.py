@@ -66,12 +66,12 @@ def _both_ways(symbol: str) -> tuple[_Binary, _Binary]:
 class Expr:
     """A formula, which is evaluated wherever a statement uses it."""
 
-    __slots__ = ("node",)
+    __slots__ = ("_node",)
     # Leaves `np.float32(2) * x` to us.
     __array_ufunc__ = None
 
     def __init__(self, node: Node) -> None:
-        self.node = node
+        self._node = node
 
     def astype(self, dtype: TypeLike) -> "Expr":
         return apply("Cast", self, result=dtype)
@@ -115,18 +115,18 @@ class Expr:
 class LoopVar(Expr):
     """A loop's variable, which knows its range."""
 
-    __slots__ = ("range",)
+    __slots__ = ("_range",)
 
     def __init__(self, name: str, range_: Node) -> None:
         super().__init__(nodes.Var(name=name, dtype=range_))
-        self.range = range_
+        self._range = range_
 
 
 class Region:
     """Part of a buffer, such as `A[i, 0:4]`."""
 
     def __init__(self, node: Node) -> None:
-        self.node = node
+        self._node = node
 
 
 # Memory, and then the ids of threads.
@@ -178,7 +178,7 @@ class Buffer:
         self._suites = suites
         self.shape = tuple(map(Expr, value_nodes(shape)))
         self.dtype = dtype
-        self.node = nodes.Buffer(
+        self._node = nodes.Buffer(
             name=name,
             shape=value_nodes(self.shape),
             strides=value_nodes(layout.get("strides", ())),
@@ -192,7 +192,7 @@ class Buffer:
     @property
     def data(self) -> Expr:
         """A pointer to the storage, before any offset."""
-        return Expr(nodes.Storage(buffer=self.node))
+        return Expr(nodes.Storage(buffer=self._node))
 
     @overload
     def __getitem__(self, key: Indices) -> Expr: ...  # type: ignore[overload-overlap]
@@ -201,12 +201,12 @@ class Buffer:
     def __getitem__(self, key: Value | slice | tuple[Value | slice, ...]) -> Expr | Region:
         indices = self._indices(key)
         if not any(isinstance(index, slice) for index in indices):
-            return Expr(nodes.Load(buffer=self.node, indices=value_nodes(indices)))
-        return Region(nodes.Region(buffer=self.node, ranges=list(map(_cut, indices, self.shape))))
+            return Expr(nodes.Load(buffer=self._node, indices=value_nodes(indices)))
+        return Region(nodes.Region(buffer=self._node, ranges=list(map(_cut, indices, self.shape))))
 
     def __setitem__(self, key: Indices, value: Value) -> None:
         indices = value_nodes(self._indices(key))
-        self._suites.add(nodes.Assign(buffer=self.node, indices=indices, value=value_node(value)))
+        self._suites.add(nodes.Assign(buffer=self._node, indices=indices, value=value_node(value)))
 
     def _indices(self, key: object) -> tuple[object, ...]:
         indices = key if isinstance(key, tuple) else (key,)
@@ -280,9 +280,9 @@ def type_name(dtype: object) -> str:
 
 def value_node(value: object) -> Node:
     if isinstance(value, Expr):
-        return value.node
+        return value._node
     if isinstance(value, np.generic) and isinstance(value.item(), int | float):
-        return apply("Cast", value.item(), result=value.dtype).node
+        return apply("Cast", value.item(), result=value.dtype)._node
     if isinstance(value, bool):
         return nodes.Constant(bits=value, dtype="bool")
     if isinstance(value, float):
@@ -310,7 +310,7 @@ def optional_node(value: object) -> Node | None:
 
 def operand_node(operand: object) -> Node:
     if isinstance(operand, Expr | Buffer | Region):
-        return operand.node
+        return operand._node
     if isinstance(operand, Type | str | np.dtype):
         return nodes.String(value=str(operand))
     if isinstance(operand, Mapping):

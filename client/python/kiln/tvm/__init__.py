@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kiln._module import Module
     from kiln._request import Check, Target
 
-__all__ = ["Params", "compile", "lower", "offload"]
+__all__ = ["MissingTvmError", "Params", "compile", "lower", "offload"]
 
 Params: TypeAlias = Mapping[str, Any] | Sequence[Any]
 
