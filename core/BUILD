@@ -14,6 +14,16 @@ cc_library(
 )
 
 cc_library(
+    name = "gpu_code",
+    srcs = ["gpu_code.cc"],
+    hdrs = ["gpu_code.h"],
+    deps = [
+        ":gpu_target",
+        "//core/ir",
+    ],
+)
+
+cc_library(
     name = "size_writer",
     srcs = ["size_writer.cc"],
     hdrs = ["size_writer.h"],

@@ -17,7 +17,7 @@ cc_library(
     name = "passes",
     srcs = glob([
         "*.cc",
-        "gpu/*",
+        "gpu/**",
     ]) + [
         "flat_buffer.h",
         "index_guard.h",
@@ -25,7 +25,9 @@ cc_library(
     hdrs = ["pipeline.h"],
     deps = [
         ":declarations",
+        "//core:gpu_code",
         "//core/analysis",
+        "//core/ir:statements",
         "//core/ir:verifier",
         "//core/runtime:abi",
         "//core/schedule/cpu",

@@ -115,6 +115,26 @@ def test_a_store_by_tma_skips_what_is_outside(client):
     np.testing.assert_array_equal(b, np.pad(a, ((8, 0), (8, 0)))[:20, :48])
 
 
+def test_a_store_by_tma_is_refused_if_it_may_start_before_its_tensor(client):
+    body = """
+        tile = T.alloc_shared((8, 8), "int16")
+        Tx.copy_async(B[START : START + 8, :], tile, dispatch="tma", oob="zero")
+    """
+    tensors = {"B": counting(8, 8), "At": np.zeros(1, np.int32)}
+    with pytest.raises(kiln.CompileError, match="negative index"):
+        ptx(client, body.replace("START", "At[0]"), **tensors)
+    assert "bulk.tensor" in ptx(client, body.replace("START", "T.max(At[0], 0)"), **tensors)
+
+
+def test_a_box_that_is_beyond_32_bits_misses_its_tensor(client):
+    region = "At[0] : At[0] + 8, At[1] * 8 : At[1] * 8 + 8"
+    body = fetch((8, 8), region, "int16", None, "tma", True, ', oob="zero"')
+    for at in ([1 << 32, 0], [-1 << 32, 0], [0, 1 << 29], [0, -1 << 29], [0, 0]):
+        a, b = counting(8, 8), np.ones((8, 8), np.int16)
+        launch(client, body, A=a, B=b, At=np.array(at))
+        np.testing.assert_array_equal(b, a * (at == [0, 0]))
+
+
 def test_a_region_that_data_places_is_checked(client):
     body = fetch((8, 8), "At[0] : At[0] + 8, :", "int16", None, "cp.async", False)
     with pytest.raises(kiln.LaunchError, match="index 16"):

@@ -309,6 +309,83 @@ def test_threads_of_a_block_wait_for_one_another(client, body):
 @pytest.mark.parametrize(
     "body",
     [
+        # Threads take different numbers of steps, in each of which there is a barrier.
+        """
+for t in threads(16):
+    for j in range(T.int32(A[b, t]) % 4):
+        S[b, t * 3 + T.int32(A[b, 63] > 9) + j] += j + 1
+""",
+        """
+for t in threads(16):
+    j = t * 3
+    while j < t * 3 + t % 4:
+        S[b, j] += 1
+        j += 1
+""",
+        """
+for t in threads(16):
+    at: T.let = t * 4 + T.int32(A[b, 63] > 9)
+    for j in range(3):
+        if A[b, t * 4 + j] > 2:
+            break
+        if A[b, t * 4 + j] < 0:
+            continue
+        S[b, at + j] += 1
+""",
+        # The threads that a short loop leaves out would not see what the others branch on.
+        """
+for t in threads(16):
+    for j in range(T.int32(A[b, 63] < 9) + 1):
+        S[b, t * 3 + T.int32(A[b, 63] > 9)] += 1
+""",
+        """
+for t in threads(16):
+    if A[b, 63] < 9:
+        S[b, t * 3 + T.int32(A[b, 63] > 9)] += 1
+""",
+        # A jump skips the barrier that would have followed a store.
+        """
+for t in threads(64):
+    B[b, t] += S[b, 63 - t]
+for k in range(3):
+    for t in threads(64):
+        S[b, t] = k
+    if A[b, 63] < 9:
+        break
+    for t in threads(64):
+        B[b, t] = S[b, 63 - t]
+""",
+        """
+for k in range(3):
+    for t in threads(64):
+        B[b, t] += S[b, 63 - t]
+    for t in threads(64):
+        S[b, t] = A[b, t] + k
+    if k == 1:
+        continue
+    for t in threads(64):
+        B[b, t] += S[b, 63 - t]
+""",
+        """
+while S[b, 0] < A[b, 0] + 3:
+    for t in threads(64):
+        S[b, t] += 1
+    if A[b, 63] < 9:
+        continue
+    for t in threads(64):
+        B[b, t] = S[b, 63 - t]
+""",
+    ],
+)
+def test_every_thread_reaches_every_barrier(client, body):
+    before = "for t in threads(64):\n    S[b, t] = A[b, t]"
+    after = "for t in threads(64):\n    B[b, t] += S[b, 63 - t]"
+    agree(client, in_a_block(before + body + after), integers(2, 64), integers(2, 64) + 1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
         """
 for t in threads(16):
     for i in range(4):
@@ -337,6 +414,30 @@ for t in threads(16):
 )
 def test_a_thread_that_keeps_to_its_own_elements_does_not_wait(client, body):
     assert "__syncthreads" not in cuda(client, in_a_block(body))
+
+
+@pytest.mark.parametrize(
+    ("fill", "kept"),
+    [
+        ("S[b, START + t] = A[b, t] + k", 16),
+        ("if t >= 8 or k == 0:\n    S[b, START + t] = A[b, t] + k", 64),
+        ("if t >= 8:\n    S[b, START + t] = k\nelif k == 0:\n    S[b, START + t] = t", 64),
+        ("if k * (8 - t) < 1:\n    S[b, START + t] = A[b, t] + k", 64),
+        ("if k * (t - 7) < 1:\n    S[b, START + t] = A[b, t] + k", 64),
+    ],
+)
+def test_a_sliding_window_keeps_what_the_step_before_left(client, fill, kept):
+    lines = "".join(f"        {line}\n" for line in fill.splitlines())
+    body = f"""
+for k in range(7):
+    for t in threads(16):
+{lines}    for t in threads(8):
+        B[b, k * 8 + t] = S[b, START + t] + S[b, START + 15 - t]
+"""
+    slides_down = "t - 7" in fill
+    script = in_a_block(body.replace("START", "48 - k * 8" if slides_down else "k * 8"))
+    assert re.search(rf"float S_\d+\[{kept}\];", cuda(client, script))
+    agree(client, script, integers(2, 64), integers(2, 64))
 
 
 def test_each_warp_has_its_own_warp_buffer(client):

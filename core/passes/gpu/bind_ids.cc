@@ -102,39 +102,6 @@ class IdBinder {
 
 }  // namespace
 
-Stmt WithIds(Stmt body, const LaunchAxes& axes, std::span<const Node> cluster) {
-  Store& store = body.store();
-  const auto id = [&](size_t axis) -> Expr {
-    return axes[axis].id ? Expr(axes[axis].id) : MakeInt(store, 0);
-  };
-  const auto extent = [&](size_t axis) {
-    return axes[axis].extent ? Convert(kIndexType, axes[axis].extent) : MakeInt(store, 1);
-  };
-  const auto value_of = [&](Call call) -> Expr {
-    constexpr size_t kX = kFirstThreadAxis;
-    const auto axis = [&]() -> size_t { return Word(call.args()[0]).text()[0] - 'x'; };
-    switch (call.op()) {
-      case Op::kBlockIdx:
-        return id(axis());
-      case Op::kThreadIdx:
-        return id(kX + axis());
-      case Op::kGridDim:
-        return extent(axis());
-      case Op::kBlockDim:
-        return extent(kX + axis());
-      case Op::kClusterDim:
-        return cluster.empty() ? MakeInt(store, 1) : cluster[axis()];
-      case Op::kThreadNumber:
-        return id(kX) + extent(kX) * (id(kX + 1) + extent(kX + 1) * id(kX + 2));
-      default:
-        return call;
-    }
-  };
-  return Rewrite(body, [&](Node node) {
-    return IsGpuCall(node) ? Convert(node.type(), value_of(node)) : node;
-  });
-}
-
 Function BindIds(Function function, const PassOptions& options) {
   return Rewrite(
       function,

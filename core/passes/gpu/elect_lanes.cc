@@ -1,5 +1,7 @@
+#include "core/gpu_target.h"
+#include "core/ir/builder.h"
+#include "core/ir/statements.h"
 #include "core/ir/tile.h"
-#include "core/passes/gpu/nests.h"
 #include "core/passes/passes.h"
 
 namespace kiln {

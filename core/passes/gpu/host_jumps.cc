@@ -1,7 +1,12 @@
 // The host cannot see a kernel jump. So a jump sets a cell and ends its kernel, and what it would
 // have skipped tests that cell.
+#include "core/passes/gpu/host_jumps.h"
+
 #include <algorithm>
 
+#include "core/ir/builder.h"
+#include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/passes/gpu/nests.h"
 
 namespace kiln {
@@ -19,10 +24,7 @@ bool Returns(Stmt statement) {
   return found;
 }
 
-bool Leaves(Stmt statement) {
-  return Returns(statement) || JumpsOut(statement, JumpKind::kBreak) ||
-         JumpsOut(statement, JumpKind::kContinue);
-}
+bool Leaves(Stmt statement) { return Returns(statement) || LeavesStep(statement); }
 
 class JumpRemover {
  public:
@@ -54,9 +56,8 @@ class JumpRemover {
     }
     if (statement.Is<Seq>()) return LowerSequence(statement.children(), is_last);
     if (!statement.Is<If>() && Leaves(statement.children().back())) return LowerLoop(statement);
-    return MapChildren(statement, [&](Node child) {
-      return child.Is<AnyStmt>() ? Lower(child, is_last && statement.Is<If>()) : child;
-    });
+    return MapStatements(statement,
+                         [&](Stmt inner) { return Lower(inner, is_last && statement.Is<If>()); });
   }
 
   Stmt LowerSequence(std::span<const Node> parts, bool is_last) {
@@ -104,7 +105,7 @@ class JumpRemover {
                               Return::Make(store_, {result})});
     }
     in_loop |= statement.Is<For>() || statement.Is<While>();
-    return MapChildren(statement, [&](Node c) { return c.Is<AnyStmt>() ? Exits(c, in_loop) : c; });
+    return MapStatements(statement, [&](Stmt inner) { return Exits(inner, in_loop); });
   }
 
   Store& store_;

@@ -2,17 +2,13 @@
 
 #include <algorithm>
 
+#include "core/gpu_code.h"
+#include "core/gpu_target.h"
+#include "core/ir/builder.h"
 #include "core/ir/calls.h"
-#include "core/passes/gpu/nests.h"
+#include "core/ir/statements.h"
 
 namespace kiln {
-namespace {
-
-bool IsInstruction(Node node, std::string_view prefix) {
-  return AsCall(node, Op::kPtx) && Word(node.children()[0]).text().starts_with(prefix);
-}
-
-}  // namespace
 
 bool IsWarpOperator(Node node) {
   constexpr Op kAll[] = {Op::kFillFragment, Op::kLoadMatrix, Op::kStoreMatrix, Op::kMmaSync,
@@ -20,7 +16,7 @@ bool IsWarpOperator(Node node) {
   return node.Is<Call>() && std::ranges::count(kAll, Call(node).op()) != 0;
 }
 
-bool IsMma(Node node) { return IsInstruction(node, "mma."); }
+bool IsMma(Node node) { return InstructionOf(node).starts_with("mma."); }
 
 Stmt OverThreads(std::string_view tag, Var var, Expr extent, Stmt body) {
   For::Fields fields = For(MakeFor(var, extent, body, LoopKind::kThreadBound)).fields();
@@ -56,7 +52,8 @@ Stmt WaitForCopies(Store& store, int64_t groups) {
 }
 
 bool IsWaitForCopies(Stmt statement) {
-  return statement.Is<Evaluate>() && IsInstruction(Evaluate(statement).value(), "cp.async.wait_");
+  return statement.Is<Evaluate>() &&
+         InstructionOf(Evaluate(statement).value()).starts_with("cp.async.wait_");
 }
 
 std::vector<int64_t> IntegersOf(Node datum) {

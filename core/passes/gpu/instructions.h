@@ -13,15 +13,6 @@ namespace kiln {
 
 inline constexpr std::string_view kLaneTag = kThreadTags[kFirstThreadAxis];
 
-inline bool IsSharedScope(std::string_view scope) {
-  return scope == kSharedScope || scope == kDynamicSharedScope;
-}
-
-// Null unless the statement only applies `op`.
-inline Call AsEvaluated(Node statement, Op op) {
-  return statement.Is<Evaluate>() ? AsCall(Evaluate(statement).value(), op) : Call();
-}
-
 // Whether it applies one of TVM's operators on fragments.
 bool IsWarpOperator(Node node);
 bool IsMma(Node node);

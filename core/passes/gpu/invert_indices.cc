@@ -1,6 +1,8 @@
-// Works back from an element to the counters that picked it, by undoing splits and fusions.
+#include "core/passes/gpu/invert_indices.h"
+
 #include <algorithm>
 
+#include "core/ir/statements.h"
 #include "core/passes/gpu/nests.h"
 
 namespace kiln {

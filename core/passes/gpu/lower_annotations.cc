@@ -3,12 +3,14 @@
 #include <numeric>
 #include <vector>
 
+#include "core/gpu_code.h"
 #include "core/ir/calls.h"
+#include "core/ir/statements.h"
+#include "core/passes/gpu/fragments/places.h"
+#include "core/passes/gpu/fragments/registers.h"
 #include "core/passes/gpu/instructions.h"
 #include "core/passes/gpu/nests.h"
-#include "core/passes/gpu/places.h"
-#include "core/passes/gpu/registers.h"
-#include "core/passes/gpu/software_pipelines.h"
+#include "core/passes/gpu/threads/software_pipelines.h"
 
 namespace kiln {
 namespace {
@@ -81,7 +83,7 @@ class Lowerer {
     }
     const Axes outer = parted_;
     if (nest_) NoteThreads(statement);
-    Stmt lowered = MapChildren(statement, [&](Node c) { return c.Is<AnyStmt>() ? Lower(c) : c; });
+    Stmt lowered = MapStatements(statement, [&](Stmt inner) { return Lower(inner); });
     if (nest_ && lowered.Is<Block>()) lowered = LowerBlock(lowered);
     if (nest_ && lowered.Is<For>() && !may_alias_) lowered = MarkPipeline(lowered);
     parted_ = outer;
@@ -218,9 +220,9 @@ class Lowerer {
     if (total % stride != 0) nest = MakeIf(Lt(number, total), nest);
     nest = MakeFor(step, Int(width), nest, LoopKind::kVectorized);
     for (size_t axis = 0; axis < ids.size(); ++axis) {
-      if (ids[axis])
-        nest =
-            OverThreads(kThreadTags[kFirstThreadAxis + axis], ids[axis], Int((*shape)[axis]), nest);
+      if (!ids[axis]) continue;
+      nest =
+          OverThreads(kThreadTags[kFirstThreadAxis + axis], ids[axis], Int((*shape)[axis]), nest);
     }
     return MakeFor(round, Int((total + stride - 1) / stride), nest);
   }

@@ -1,9 +1,9 @@
 #include <array>
-#include <bitset>
 
 #include "absl/strings/str_cat.h"
 #include "core/ir/builder.h"
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/ir/traversal.h"
 #include "core/passes/gpu/nests.h"
 #include "core/passes/passes.h"
@@ -12,15 +12,12 @@
 namespace kiln {
 namespace {
 
-// Some of threadIdx.x, y and z.
-using Axes = std::bitset<3>;
-
 class CollectiveLowerer {
  public:
   CollectiveLowerer(Store& store, const PassOptions& options) : store_(store), options_(options) {}
 
   Stmt Lower(Stmt statement, Stmt kernel) {
-    if (!kernel && (statement.Is<Launch>() || IsThreadBound(statement))) kernel = statement;
+    if (!kernel && IsKernel(statement)) kernel = statement;
     Trace(statement);
     line_ = statement.origin();
     if (statement.Is<Let>() || statement.Is<Evaluate>()) {
@@ -52,8 +49,8 @@ class CollectiveLowerer {
   }
 
   // Nothing unless each is the whole of a thread's id along some axes.
-  std::optional<Axes> AxesOf(std::span<const Node> ids) {
-    Axes axes;
+  std::optional<ThreadAxes> AxesOf(std::span<const Node> ids) {
+    ThreadAxes axes;
     for (Expr id : ids) {
       while (definitions_.contains(id) || AsCall(id, Op::kCast)) {
         id = id.Is<Var>() ? definitions_.at(id) : id.children()[0];
@@ -140,7 +137,7 @@ class CollectiveLowerer {
 
   void ReduceThreads(const ThreadReduction& parts, Stmt kernel) {
     const std::optional<std::array<int64_t, 3>> shape = BlockShapeOf(kernel);
-    const std::optional<Axes> axes = AxesOf(parts.ids);
+    const std::optional<ThreadAxes> axes = AxesOf(parts.ids);
     const auto fits = [](int64_t extent) { return extent <= kMaxBlockThreads; };
     if (!shape || !axes || !std::ranges::all_of(*shape, fits)) {
       options_.refusals->push_back({line_,
@@ -161,19 +158,8 @@ class CollectiveLowerer {
     };
     Nodes values;
     for (const Expr value : parts.values) values.push_back(Keep(value));
-    Teams teams = {.thread = Convert(kIndexType, Apply(store_, Op::kThreadNumber)),
-                   .threads = (*shape)[0] * (*shape)[1] * (*shape)[2],
-                   .size = 1};
-    // Neighbouring axes make one team.
-    for (size_t axis = 0; axis <= shape->size(); ++axis) {
-      if (axis < shape->size() && axes->test(axis)) {
-        teams.size *= (*shape)[axis];
-        continue;
-      }
-      if (teams.size > 1)
-        values = AllReduce(teams, values, combine, /*repeated=*/true, statements_);
-      if (axis < shape->size()) teams.stride *= std::exchange(teams.size, 1) * (*shape)[axis];
-    }
+    const Expr thread = Convert(kIndexType, Apply(store_, Op::kThreadNumber));
+    values = AllReduceAlong(thread, *shape, *axes, values, combine, /*repeated=*/true, statements_);
     for (size_t i = 0; i < values.size(); ++i) StoreThrough(parts.destinations[i], values[i]);
   }
 

@@ -4,6 +4,9 @@
 #include <ranges>
 
 #include "core/ir/calls.h"
+#include "core/ir/statements.h"
+#include "core/passes/gpu/instructions.h"
+#include "core/passes/gpu/invert_indices.h"
 #include "core/passes/gpu/nests.h"
 #include "core/passes/gpu/reduction_step.h"
 #include "core/passes/passes.h"
@@ -345,12 +348,8 @@ class Lowerer {
   // Every thread of the block runs `body`, whatever the loops around it say.
   Stmt OnAllThreads(const std::array<Var, kAxes>& ids, Stmt body) {
     for (size_t i = 0; i < kAxes; ++i) {
-      body = For::Make(store_, {.loop_kind = LoopKind::kThreadBound,
-                                .begin = MakeInt(store_, 0),
-                                .extent = MakeInt(store_, shape_[i]),
-                                .thread = kThreadTags[kFirstThreadAxis + i],
-                                .var = ids[i],
-                                .body = body});
+      body =
+          OverThreads(kThreadTags[kFirstThreadAxis + i], ids[i], MakeInt(store_, shape_[i]), body);
     }
     return body;
   }
@@ -399,12 +398,11 @@ class Lowerer {
     const bool is_private = std::ranges::all_of(step.reduction.elements, [](Load element) {
       return element.buffer().scope() == kLocalScope;
     });
-    const auto reduces = [&](size_t i) {
-      return loops[i] && step.reduce_vars.contains(loops[i].var());
-    };
+    ThreadAxes reduced;
     Expr stores;
     for (size_t i = 0; i < kAxes; ++i) {
-      if (loops[i] && !reduces(i)) {
+      reduced[i] = loops[i] && step.reduce_vars.contains(loops[i].var());
+      if (loops[i] && !reduced[i]) {
         stores = Both(stores, Lt(ids[i], Convert(kIndexType, loops[i].extent())));
       } else if (!is_private) {
         stores = Both(stores, Eq(ids[i], 0));
@@ -415,21 +413,13 @@ class Lowerer {
     }
 
     Nodes statements;
-    Teams teams = {.thread = (ids[2] * shape_[1] + ids[1]) * shape_[0] + ids[0],
-                   .threads = shape_[0] * shape_[1] * shape_[2],
-                   .size = 1};
+    const Expr thread = (ids[2] * shape_[1] + ids[1]) * shape_[0] + ids[0];
     const auto combine = [&](const Nodes& a, const Nodes& b) {
       return step.reduction.Combine(a, b);
     };
-    for (size_t i = 0; i <= kAxes; ++i) {
-      if (i < kAxes && (reduces(i) || shape_[i] == 1)) {
-        teams.size *= shape_[i];
-        continue;
-      }
-      // The barriers that a loop needs are inserted later.
-      if (teams.size > 1) totals = AllReduce(teams, totals, combine, false, statements);
-      if (i < kAxes) teams.stride *= std::exchange(teams.size, 1) * shape_[i];
-    }
+    // The barriers that a loop needs are inserted later.
+    totals =
+        AllReduceAlong(thread, shape_, reduced, totals, combine, /*repeated=*/false, statements);
     const Stmt update = MakeSeq(
         store_, {step.init ? MakeIf(step.is_first, step.init) : Stmt(),
                  step.reduction.Accumulate(step.reduction.elements, totals, step.block.origin())});

@@ -3,8 +3,9 @@
 #include <cmath>
 #include <utility>
 
+#include "core/ir/builder.h"
 #include "core/ir/calls.h"
-#include "core/passes/gpu/nests.h"
+#include "core/ir/statements.h"
 
 namespace kiln {
 namespace {
@@ -138,8 +139,7 @@ Stmt Reduction::Accumulate(const Nodes& sums, const Nodes& values, uint32_t orig
     statements.push_back(MakeLet(next, std::exchange(results[i], next), origin));
   }
   for (size_t i = 0; i < sums.size(); ++i) {
-    statements.push_back(
-        MakeAssign(Load(sums[i]).buffer(), IndicesOf(sums[i]), results[i], origin));
+    statements.push_back(AssignElement(sums[i], results[i], origin));
   }
   return MakeSeq(store, statements);
 }

@@ -1,7 +1,8 @@
+#include "core/ir/builder.h"
 #include "core/ir/calls.h"
 #include "core/ir/ptx.h"
+#include "core/ir/statements.h"
 #include "core/ir/traversal.h"
-#include "core/passes/gpu/nests.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -19,15 +20,14 @@ bool IsUnsettled(Node root) {
 }
 
 // From the outside in, since an inner loop's extent may follow an outer loop's variable.
-Node Unroll(Node node, int64_t& budget) {
-  if (!node.Is<AnyStmt>() || !node.has_effect()) return node;
+Stmt Unroll(Stmt node, int64_t& budget) {
+  if (!node.has_effect()) return node;
   const For loop = node.As<For>();
   const bool unrolls = loop && loop.loop_kind() == LoopKind::kUnrolled && IsUnsettled(loop);
   const std::optional<int64_t> count =
       unrolls ? ConstantInt(FoldToConstant(loop.extent())) : std::nullopt;
   if (!count || *count > budget / loop.body().tree_size()) {
-    const Node inner = MapChildren(node, [&](Node child) { return Unroll(child, budget); });
-    return inner.Is<Seq>() ? MakeSeq(node.store(), inner.children()) : inner;
+    return MapStatements(node, [&](Stmt inner) { return Unroll(inner, budget); });
   }
   Nodes copies;
   for (int64_t i = 0; i < *count; ++i) {

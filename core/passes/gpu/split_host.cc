@@ -4,6 +4,9 @@
 #include <ranges>
 
 #include "core/analysis/sizes.h"
+#include "core/gpu_code.h"
+#include "core/ir/statements.h"
+#include "core/passes/gpu/host_jumps.h"
 #include "core/passes/gpu/nests.h"
 #include "core/passes/passes.h"
 
@@ -146,15 +149,11 @@ class Splitter {
     return MakeLoad(cell, {MakeInt(store_, 0)});
   }
 
-  static Stmt StoreTo(Load cell, Expr value, uint32_t origin) {
-    return MakeAssign(cell.buffer(), IndicesOf(cell), value, origin);
-  }
-
   // Each kernel that uses the name declares it again.
   void Share(Stmt declaration, Sequence& sequence) {
     if (const Let let = declaration.As<Let>(); let && let.value().has_load()) {
       const Load cell = NewCell(let.var().type(), sequence);
-      sequence.run.insert(sequence.run.end(), {let, StoreTo(cell, let.var(), let.origin())});
+      sequence.run.insert(sequence.run.end(), {let, AssignElement(cell, let.var(), let.origin())});
       declaration = MakeLet(let.var(), cell, let.origin());
     } else {
       sequence.run.push_back(declaration);
@@ -166,7 +165,7 @@ class Splitter {
   Expr OnHost(Expr value, uint32_t origin, Sequence& sequence) {
     if (IsKnown(value)) return value;
     const Load cell = NewCell(kIndexType, sequence);
-    sequence.run.push_back(StoreTo(cell, value, origin));
+    sequence.run.push_back(AssignElement(cell, value, origin));
     EndRun(sequence);
     const Var fetched = MakeVar(store_, "fetched");
     known_.insert(fetched);
@@ -194,9 +193,10 @@ class Splitter {
       return AddLaunch(statement, sequence);
     } else if (const While loop = statement.As<While>()) {
       const Load cell = NewCell(kIndexType, sequence);
-      sequence.run.push_back(StoreTo(cell, loop.condition(), origin));
+      sequence.run.push_back(AssignElement(cell, loop.condition(), origin));
       EndRun(sequence);
-      const Stmt body = MakeSeq(store_, {loop.body(), StoreTo(cell, loop.condition(), origin)});
+      const Stmt body =
+          MakeSeq(store_, {loop.body(), AssignElement(cell, loop.condition(), origin)});
       statement = loop.With({Ne(cell, 0), Split(body)});
     } else if (const If branch = statement.As<If>()) {
       const Expr condition = OnHost(branch.condition(), origin, sequence);
@@ -252,12 +252,11 @@ class Splitter {
 
   // Gives shared memory a size that the host knows, and moves large locals to device memory.
   void PlaceStorage(Launch launch, Launch::Fields& fields, Sequence& sequence) {
-    const Expr threads = simplifier_.SimplifyIndex(CountThreads(launch));
-    const int64_t most = ConstantInt(threads) == 1 ? kMaxLocalBytesOfLoneThread : kMaxLocalBytes;
+    const int64_t most =
+        ConstantInt(CountThreads(launch)) == 1 ? kMaxLocalBytesOfLoneThread : kMaxLocalBytes;
     for (const Allocate allocate : Collect<Allocate>(fields.body)) {
       const Buffer buffer = allocate.buffer();
-      const bool is_shared =
-          buffer.scope() == kSharedScope || buffer.scope() == kDynamicSharedScope;
+      const bool is_shared = IsSharedScope(buffer.scope());
       if (is_shared ? IsKnown(buffer.shape()[0]) : IsAtMost(buffer, most)) continue;
       Expr size = UpperBound(simplifier_, buffer.shape()[0], launch);
       if (!size || size.has_load()) {
@@ -272,33 +271,35 @@ class Splitter {
         fields.body = Substitute(fields.body, buffer, buffer.With(resized));
         continue;
       }
-      const int64_t piece = kMaxAccessBytes / Bytes(buffer.type());
-      const Expr slice = simplifier_.SimplifyIndex(CeilDiv(size, piece) * piece);
-      const Buffer slices = MakeBuffer(store_, buffer.name(), buffer.type(), {slice * threads});
-      sequence.steps.push_back(MakeAllocate(slices));
-      LaunchAxes axes;
-      Expr thread = MakeInt(store_, 0);
-      for (size_t i = 0; i < axes.size(); ++i) {
-        axes[i] = {MakeVar(store_, "id"), Convert(kIndexType, launch.extents()[i])};
-        thread = thread * axes[i].extent + axes[i].id;
-      }
-      const Stmt view = View::Make(store_, {MakeAddress(slices, {thread * slice}), buffer});
-      fields.body =
-          MakeLaunch(axes, Rewrite(fields.body,
-                                   [&](Node node) {
-                                     return node.Is<Allocate>() && node.children()[0] == buffer
-                                                ? view
-                                                : node;
-                                   }))
-              .body();
+      fields.body = InSlices(launch, fields.body, buffer, size, sequence);
     }
+  }
+
+  // Gives each thread `size` elements of a temporary, in place of its own buffer.
+  Stmt InSlices(Launch launch, Stmt body, Buffer buffer, Expr size, Sequence& sequence) {
+    const int64_t piece = kMaxAccessBytes / Bytes(buffer.type());
+    const Expr slice = simplifier_.SimplifyIndex(CeilDiv(size, piece) * piece);
+    const Buffer slices =
+        MakeBuffer(store_, buffer.name(), buffer.type(), {slice * CountThreads(launch)});
+    sequence.steps.push_back(MakeAllocate(slices));
+    LaunchAxes axes;
+    Expr thread = MakeInt(store_, 0);
+    for (size_t i = 0; i < axes.size(); ++i) {
+      axes[i] = {MakeVar(store_, "id"), Convert(kIndexType, launch.extents()[i])};
+      thread = thread * axes[i].extent + axes[i].id;
+    }
+    const Stmt view = View::Make(store_, {MakeAddress(slices, {thread * slice}), buffer});
+    body = Rewrite(body, [&](Node node) {
+      return node.Is<Allocate>() && node.children()[0] == buffer ? view : node;
+    });
+    return MakeLaunch(axes, body).body();
   }
 
   Expr CountThreads(Launch launch) {
     Nodes extents;
     for (const Expr extent : launch.extents())
       extents.push_back(Max(Convert(kIndexType, extent), 0));
-    return Product(store_, extents);
+    return simplifier_.SimplifyIndex(Product(store_, extents));
   }
 
   Store& store_;

@@ -2,8 +2,8 @@
 // locals, runs its steps unrolled, and stores from locals.
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
+#include "core/ir/statements.h"
 #include "core/passes/gpu/nests.h"
 #include "core/passes/passes.h"
 
@@ -13,13 +13,6 @@ namespace {
 constexpr int64_t kMaxLanesWidened = 64;
 
 bool IsLocal(Buffer buffer) { return buffer.scope() == kLocalScope; }
-bool IsLazy(Node node) { return node.Is<Call>() && Info(Call(node).op()).effect == Effect::kLazy; }
-
-// The largest power of two, up to `most`, that surely divides the value.
-int64_t KnownFactor(const Polynomial& value, int64_t most) {
-  for (const Polynomial::Term& term : value.terms()) most = std::gcd(most, term.coefficient % most);
-  return most;
-}
 
 // What holds throughout a function.
 struct Memory {
@@ -290,8 +283,7 @@ Stmt Widen(Memory& memory, Stmt statement) {
   }
   const For loop = statement.As<For>();
   if (loop) memory.simplifier.SetRange(loop.var(), loop.extent());
-  statement =
-      MapChildren(statement, [&](Node c) { return c.Is<AnyStmt>() ? Widen(memory, c) : c; });
+  statement = MapStatements(statement, [&](Stmt inner) { return Widen(memory, inner); });
   if (!loop || loop.loop_kind() != LoopKind::kVectorized) return statement;
   const Stmt body = For(statement).body();
   const int64_t lanes = ConstantInt(loop.extent()).value_or(0);

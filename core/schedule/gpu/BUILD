@@ -8,11 +8,10 @@ cc_library(
         exclude = ["all_reduce.h"],
     ),
     hdrs = ["all_reduce.h"],
-    visibility = [
-        "//core/passes:__pkg__",
-        "//core/tiles/gpu:__pkg__",
-    ],
+    visibility = ["//core/passes:__pkg__"],
     deps = [
+        "//core:gpu_code",
+        "//core/ir:statements",
         "//core/passes:declarations",
         "//core/schedule",
         "//core/tiles",

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
+#include "core/gpu_code.h"
 #include "core/gpu_target.h"
 #include "core/ir/builder.h"
 #include "core/ir/launch.h"
@@ -39,21 +41,13 @@ class Reducer {
     return names;
   }
 
-  // The last warp of a block may be short.
-  Expr WarpMask() const {
-    const int64_t rest = teams_.threads % kWarpThreads;
-    const Expr all = MakeInt(store_, UINT32_MAX, Type::kUInt32);
-    if (rest == 0) return all;
-    return Select(Lt(teams_.thread, teams_.threads - rest), all,
-                  MakeInt(store_, (int64_t{1} << rest) - 1, Type::kUInt32));
-  }
-
   // Among `members` neighbours in a team, which are in one warp.
   Nodes Butterfly(Nodes values, int64_t members) {
     for (int64_t distance = members / 2; distance > 0; distance /= 2) {
       Nodes others;
       for (const Expr value : values) {
-        others.push_back(ShuffleXor(WarpMask(), value, static_cast<int>(distance * teams_.stride)));
+        others.push_back(ShuffleXor(WarpMask(teams_.thread, teams_.threads), value,
+                                    static_cast<int>(distance * teams_.stride)));
       }
       values = Name(combine_(values, Name(others)));
     }
@@ -108,6 +102,21 @@ class Reducer {
 Nodes AllReduce(const Teams& teams, const Nodes& values, Combine combine, bool repeated,
                 Nodes& statements) {
   return Reducer(teams, combine, statements).Run(values, repeated);
+}
+
+// Neighbouring axes make one team.
+Nodes AllReduceAlong(Expr thread, const std::array<int64_t, 3>& shape, ThreadAxes axes,
+                     Nodes values, Combine combine, bool repeated, Nodes& statements) {
+  Teams teams = {.thread = thread, .threads = shape[0] * shape[1] * shape[2], .size = 1};
+  for (size_t axis = 0; axis <= shape.size(); ++axis) {
+    if (axis < shape.size() && (axes[axis] || shape[axis] == 1)) {
+      teams.size *= shape[axis];
+      continue;
+    }
+    if (teams.size > 1) values = AllReduce(teams, values, combine, repeated, statements);
+    if (axis < shape.size()) teams.stride *= std::exchange(teams.size, 1) * shape[axis];
+  }
+  return values;
 }
 
 }  // namespace kiln

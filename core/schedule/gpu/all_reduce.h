@@ -1,6 +1,8 @@
 // Combines one value of each thread of a team, by shuffles and, across warps, shared memory.
 #pragma once
 
+#include <array>
+#include <bitset>
 #include <cstdint>
 
 #include "absl/functional/function_ref.h"
@@ -28,5 +30,12 @@ using Combine = absl::FunctionRef<Nodes(const Nodes& a, const Nodes& b)>;
 // then need one more barrier.
 Nodes AllReduce(const Teams& teams, const Nodes& values, Combine combine, bool repeated,
                 Nodes& statements);
+
+// Some of threadIdx.x, y and z.
+using ThreadAxes = std::bitset<3>;
+
+// The same among the threads that differ only along `axes`, in a block of that shape.
+Nodes AllReduceAlong(Expr thread, const std::array<int64_t, 3>& shape, ThreadAxes axes,
+                     Nodes values, Combine combine, bool repeated, Nodes& statements);
 
 }  // namespace kiln

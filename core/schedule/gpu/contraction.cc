@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/schedule/combiner.h"
 #include "core/schedule/gpu/templates.h"
 #include "core/schedule/gpu/tiling.h"
@@ -148,29 +149,16 @@ class ContractionEmitter {
     return {FloorDiv(position, side.tile), FloorMod(position, side.tile) + lane};
   }
 
-  Point At(const Axes& first, Expr first_position, const Axes& second, Expr second_position) const {
-    Point point = batch_;
-    point.merge(PointAt(first, first_position));
-    point.merge(PointAt(second, second_position));
-    return point;
-  }
-
   Stmt Fetch(Expr slab) {
     if (grid_.layer.var) slab = grid_.layer.var * slabs_ + slab;
     return BothSides([&](const Side& side) {
       return p_.Unrolled(side.pieces, [&](Expr piece) {
-        const auto copy = [&](Expr lane) {
+        const auto place = [&](Expr lane) {
           const auto [k, at] = PlaceInSlab(side, piece, lane);
-          const Point point = At(side.axes, side.origin + at, stage_.reduce, slab * depth_ + k);
-          return MakeAssign(side.incoming, {piece, lane}, Substitute(side.factor, point));
+          return std::pair(side.origin + at, slab * depth_ + k);
         };
-        const auto clear = [&](Expr lane) {
-          return MakeAssign(side.incoming, {piece, lane}, Like(side.factor, 0));
-        };
-        const auto [k, at] = PlaceInSlab(side, piece, p_.Int(0));
-        const Expr is_inside = AndAlso(p_.Below(side.origin + at, p_.Count(side.axes)),
-                                       p_.Below(slab * depth_ + k, p_.Count(stage_.reduce)));
-        return p_.When(is_inside, p_.Vectorized(side.lanes, copy), p_.Unrolled(side.lanes, clear));
+        return FetchRun(p_, {side.factor, side.axes, stage_.reduce, batch_, side.lanes, place},
+                        side.incoming, piece);
       });
     });
   }
@@ -234,7 +222,9 @@ class ContractionEmitter {
         const auto column = [&](Expr lane) { return n_.origin + PlaceInTile(n_, run, lane); };
         const auto is_inside = [&](Expr lane) { return p_.Below(column(lane), p_.Count(n_.axes)); };
         const auto store = [&](Expr lane) {
-          Point point = At(m_.axes, row, n_.axes, column(lane));
+          Point point = batch_;
+          point.merge(PointAt(m_.axes, row));
+          point.merge(PointAt(n_.axes, column(lane)));
           const Expr held = MakeLoad(sums_, {i, run * n_.run + lane});
           const Expr total = start_ ? held : Substitute(sum.init, point) + held;
           point[sum.var] = total;
@@ -278,6 +268,22 @@ Stmt EmitTiles(GpuPlanner& planner, const Stage& stage, const Contraction& contr
 }
 
 }  // namespace
+
+Stmt FetchRun(GpuPlanner& planner, const FactorRun& run, Buffer local, Expr row) {
+  const auto fetch = [&](Expr lane) {
+    const auto [at, k] = run.place(lane);
+    Point point = run.batch;
+    point.merge(PointAt(run.side, at));
+    point.merge(PointAt(run.reduce, k));
+    return MakeAssign(local, {row, lane}, Substitute(run.factor, point));
+  };
+  const auto clear = [&](Expr lane) { return MakeAssign(local, {row, lane}, Like(run.factor, 0)); };
+  const auto [at, k] = run.place(planner.Int(0));
+  const Expr is_inside =
+      Both(planner.Below(at, planner.Count(run.side)), planner.Below(k, planner.Count(run.reduce)));
+  return planner.When(is_inside, planner.Vectorized(run.lanes, fetch),
+                      planner.Unrolled(run.lanes, clear));
+}
 
 Stmt InParts(GpuPlanner& planner, const Stage& stage, int64_t parts,
              absl::FunctionRef<Stmt(const Stage&, const Axis&)> emit) {

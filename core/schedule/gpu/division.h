@@ -1,6 +1,6 @@
 // Divides many float32 numbers by one. A GPU's own division is ten instructions and a branch. Given
-// the rounded reciprocal, three instructions round just as correctly,
-// as long as nothing overflows or underflows on the way.
+// the rounded reciprocal, three instructions round just as correctly, as long as nothing overflows
+// or underflows on the way.
 #pragma once
 
 #include "core/ir/nodes.h"

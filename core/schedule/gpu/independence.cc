@@ -4,6 +4,8 @@
 #include <map>
 #include <ranges>
 
+#include "core/ir/statements.h"
+
 namespace kiln {
 namespace {
 
@@ -157,9 +159,7 @@ class DependenceTester {
   }
 
   bool Varies(const Polynomial& value) const {
-    bool varies = false;
-    Walk(value.ToExpr(p_.store()), [&](Node node) { return !(varies |= varying_.contains(node)); });
-    return varies;
+    return MentionsOneOf(value.ToExpr(p_.store()), varying_);
   }
 
   // Whether all of one step's places lie in a window that is no wider than a step moves it.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/ir/statements.h"
+
 namespace kiln {
 namespace {
 
@@ -37,8 +39,7 @@ class Expansion {
   // Null if its size is not known outside, or a pointer may reach it.
   Buffer Add(Buffer buffer) {
     if (!buffer.strides().empty() || buffer.offset() || body_.Contains(Kind::kStorage) ||
-        body_.Contains(Kind::kAddress) ||
-        std::ranges::any_of(Collect<Var>(buffer), [&](Var var) { return inner_.contains(var); })) {
+        body_.Contains(Kind::kAddress) || MentionsOneOf(buffer, inner_)) {
       return {};
     }
     Nodes shape;
@@ -49,16 +50,14 @@ class Expansion {
 
   Stmt Redirect(Stmt statement) const {
     return Rewrite(statement, [&](Node node) -> Node {
-      if (!node.Is<Load>() && !node.Is<Assign>() && !node.Is<Allocate>()) return node;
+      if (!IsAccess(node) && !node.Is<Allocate>()) return node;
       const auto found = larger_.find(node.children()[0]);
       if (found == larger_.end()) return node;
       if (node.Is<Allocate>()) return MakeSeq(node.store(), {});
       Nodes indices;
       for (const Axis& axis : steps_) indices.push_back(axis.var);
-      std::ranges::copy(node.Is<Load>() ? Load(node).indices() : Assign(node).indices(),
-                        std::back_inserter(indices));
-      if (node.Is<Load>()) return MakeLoad(found->second, indices);
-      return MakeAssign(found->second, indices, Assign(node).value(), node.origin());
+      std::ranges::copy(IndicesOf(node), std::back_inserter(indices));
+      return Redirected(node, found->second, indices);
     });
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/ir/statements.h"
 #include "core/tiles/storage.h"
 
 namespace kiln {

@@ -80,8 +80,6 @@ class GpuPlanner : public Planner {
 // The least power of two that is at least `number`, within limits that are powers of two.
 int64_t PowerOfTwoFor(double number, int64_t least, int64_t most);
 
-inline Expr AndAlso(Expr a, Expr b) { return Apply(Op::kAnd, {a, b}); }
-
 Axes Joined(Axes first, const Axes& second);
 
 }  // namespace kiln

@@ -2,6 +2,7 @@
 // other nest gets threads for the loops that can have them.
 #include <algorithm>
 
+#include "core/ir/statements.h"
 #include "core/passes/passes.h"
 #include "core/schedule/combiner.h"
 #include "core/schedule/fusion.h"
@@ -74,8 +75,7 @@ class Scheduler {
   // Whether its accesses show all the memory that it touches.
   bool IsTransparent(Stmt statement) const {
     return !statement.Contains(Kind::kLaunch) && !HasPointers(statement) &&
-           std::ranges::none_of(Collect<Buffer>(statement),
-                                [&](Buffer b) { return views_.contains(b); });
+           !MentionsOneOf(statement, views_);
   }
 
   // ---- Statements that are no stage.

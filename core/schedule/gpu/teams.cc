@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/schedule/combiner.h"
 #include "core/schedule/gpu/all_reduce.h"
 #include "core/schedule/gpu/division.h"
@@ -35,7 +36,7 @@ Nodes AlwaysEvaluated(Nodes pending) {
     if (!seen.insert(expr).second) continue;
     found.push_back(expr);
     if (const Call call = expr.As<Call>()) {
-      const size_t always = Info(call.op()).effect == Effect::kLazy ? 1 : call.args().size();
+      const size_t always = IsLazy(call) ? 1 : call.args().size();
       std::ranges::copy(call.args().first(always), std::back_inserter(pending));
     }
   }

@@ -21,8 +21,20 @@ Stmt EmitTeams(GpuPlanner& planner, RowGroup group);
 bool IsWorthTiling(GpuPlanner& planner, const Stage& stage);
 // Tiles of both factors in shared memory, and a patch of sums in each thread's registers.
 Stmt EmitContraction(GpuPlanner& planner, const Stage& stage);
-// The same in tile calls. Null unless both factors are float16, or both bfloat16.
+// The same in tile calls. Null unless it has NarrowFactors.
 Stmt EmitOnTensorCores(GpuPlanner& planner, const Stage& stage, Contraction contraction);
+// A thread's run of a factor, which is all inside the product or all past an edge.
+struct FactorRun {
+  Expr factor;
+  const Axes &side, &reduce;
+  const Point& batch;
+  int64_t lanes;
+  // Of a lane: its position along the side, and along k.
+  absl::FunctionRef<std::pair<Expr, Expr>(Expr lane)> place;
+};
+// Stores its values, or zeros, in that row of a local.
+Stmt FetchRun(GpuPlanner& planner, const FactorRun& run, Buffer local, Expr row);
+
 // What `emit` makes of the stage; or of one part of its sum, and then a launch that joins the
 // parts.
 Stmt InParts(GpuPlanner& planner, const Stage& stage, int64_t parts,

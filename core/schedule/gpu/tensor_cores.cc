@@ -5,7 +5,9 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "core/gpu_code.h"
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/schedule/combiner.h"
 #include "core/schedule/gpu/narrow_factors.h"
 #include "core/schedule/gpu/plain_matrix.h"
@@ -16,7 +18,7 @@
 namespace kiln {
 namespace {
 
-constexpr int64_t kGroupRows = 64, kGroupThreads = 128;
+constexpr int64_t kGroupRows = 64;
 // With more sums, the 168 registers that each thread starts with would not hold an epilogue too.
 constexpr int64_t kMostSumsInEqualShares = int64_t{128} * 128;
 constexpr int64_t kConsumerRegisters = 232, kProducerRegisters = 40;
@@ -165,9 +167,7 @@ class TensorEmitter {
   }
 
   Stmt Instruction(std::string_view name, int64_t immediate) const {
-    return MakeEvaluate(
-        Apply(Op::kPtx, {MakeWord(store_, name), MakeInt(store_, immediate, Type::kInt32)}),
-        stage_.origin);
+    return MakePtx(store_, name, {MakeInt(store_, immediate, Type::kInt32)}, stage_.origin);
   }
 
   Stmt Finish() {
@@ -295,26 +295,14 @@ class TensorEmitter {
         const Expr position = ((group * runs + run) * threads + grid_.thread.var) * lanes;
         return std::pair(FloorDiv(position, width), FloorMod(position, width) + lane);
       };
-      const auto in_product = [&](Expr run, Expr lane) {
-        const auto [row, column] = place(run, lane);
-        const auto [at, k] = Oriented(side, row, column);
-        return std::pair(origin + at, first_k + k);
-      };
       statements.push_back(p_.Unrolled(runs, [&](Expr run) {
-        const auto fetch = [&](Expr lane) {
-          const auto [at, k] = in_product(run, lane);
-          Point point = batch;
-          point.merge(PointAt(side.axes, at));
-          point.merge(PointAt(stage_.reduce, k));
-          return MakeAssign(incoming, {run, lane}, Substitute(side.factor, point));
+        const auto in_product = [&](Expr lane) {
+          const auto [row, column] = place(run, lane);
+          const auto [at, k] = Oriented(side, row, column);
+          return std::pair(origin + at, first_k + k);
         };
-        const auto clear = [&](Expr lane) {
-          return MakeAssign(incoming, {run, lane}, Like(side.factor, 0));
-        };
-        const auto [at, k] = in_product(run, p_.Int(0));
-        const Expr is_inside =
-            AndAlso(p_.Below(at, p_.Count(side.axes)), p_.Below(k, p_.Count(stage_.reduce)));
-        return p_.When(is_inside, p_.Vectorized(lanes, fetch), p_.Unrolled(lanes, clear));
+        return FetchRun(p_, {side.factor, side.axes, stage_.reduce, batch, lanes, in_product},
+                        incoming, run);
       }));
       statements.push_back(p_.Unrolled(runs, [&](Expr run) {
         return p_.Vectorized(lanes, [&](Expr lane) {
@@ -464,7 +452,7 @@ Expr WhenFitForTma(GpuPlanner& planner, const Sides& sides) {
     const std::optional<Nodes> conditions =
         side.matrix ? side.matrix->WhenFitForTma(planner) : std::nullopt;
     if (!conditions) return {};
-    for (const Expr one : *conditions) all = seen.insert(one).second ? AndAlso(all, one) : all;
+    for (const Expr one : *conditions) all = seen.insert(one).second ? Both(all, one) : all;
   }
   return planner.Simplify(all);
 }

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/ir/tile.h"
 #include "core/schedule/gpu/tensor_tiling.h"
 
@@ -44,8 +45,8 @@ class EpilogueEmitter {
     return point;
   }
   Expr IsInside(Expr row, Expr column) {
-    return AndAlso(p_.Below(warp_.first_row + row, p_.Count(contraction_.rows)),
-                   p_.Below(warp_.first_column + column, p_.Count(contraction_.columns)));
+    return Both(p_.Below(warp_.first_row + row, p_.Count(contraction_.rows)),
+                p_.Below(warp_.first_column + column, p_.Count(contraction_.columns)));
   }
 
   // `use` for each of this lane's sums in `count` tiles from the `first`, of the `band`th 16 rows.

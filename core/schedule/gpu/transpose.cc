@@ -2,14 +2,16 @@
 // input's fast axis into shared memory, and writes along the output's, so that both are coalesced.
 #include <algorithm>
 
+#include "core/gpu_code.h"
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/schedule/gpu/templates.h"
 
 namespace kiln {
 namespace {
 
 constexpr int64_t kThreads = 256;
-constexpr int64_t kBankBytes = 4;
+
 // With a shorter side, most of a tile would be idle, and the cache turns what there is.
 constexpr int64_t kMinSide = 16;
 // Neighbouring threads whose elements are at most this far apart use most of what they fetch.
@@ -73,8 +75,8 @@ class TransposeEmitter {
       first[slow.var] = corner_.at(slow.var) + piece.line;
       first[fast.var] = corner_.at(fast.var) + piece.first;
       std::ranges::copy(body(piece, first), std::back_inserter(statements));
-      const Expr is_inside = AndAlso(p_.Below(first.at(slow.var), slow.extent),
-                                     p_.Below(first.at(fast.var), fast.extent));
+      const Expr is_inside = Both(p_.Below(first.at(slow.var), slow.extent),
+                                  p_.Below(first.at(fast.var), fast.extent));
       return p_.When(is_inside, MakeSeq(p_.store(), statements));
     }));
   }

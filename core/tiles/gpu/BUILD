@@ -7,8 +7,9 @@ cc_library(
     visibility = ["//core/passes:__pkg__"],
     deps = [
         "//base:status_macros",
+        "//core:gpu_code",
+        "//core/ir:statements",
         "//core/passes:declarations",
-        "//core/schedule/gpu",
         "//core/tiles",
     ],
 )

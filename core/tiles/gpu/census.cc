@@ -124,10 +124,7 @@ bool Census::Disagrees(Expr integer) const {
 bool Census::Always(Expr claim, const Nodes& premises) const {
   claim = kernel.simplifier.Simplify(claim);
   if (ConstantInt(claim) == 1) return true;
-  const Nodes needed = [&] {
-    const std::vector<Var> variables = Collect<Var>(kernel.AtThread(claim, number_));
-    return Nodes(variables.begin(), variables.end());
-  }();
+  const std::vector<Var> needed = Collect<Var>(kernel.AtThread(claim, number_));
   // A premise about other variables would multiply the cases, and seldom helps.
   for (const Expr premise : premises) {
     const auto is_needed = [&](Var var) { return std::ranges::count(needed, var) != 0; };

@@ -2,13 +2,15 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/status_macros.h"
+#include "core/gpu_code.h"
+#include "core/ir/statements.h"
 #include "core/tiles/gpu/placement.h"
 #include "core/tiles/gpu/variants.h"
 
 namespace kiln::tiles {
 namespace {
 
-constexpr int64_t kLeastPieceBytes = 4;
 constexpr int64_t kMostUnrolledPieces = 16;
 
 class PieceCopier {
@@ -98,8 +100,7 @@ class PieceCopier {
     point[whole_] = start;
     const Load to = Substitute(ends_.to, point), from = Substitute(ends_.from, point);
     const int64_t bytes = lanes_ * Bytes(to.type());
-    Nodes operands = {MakeAddress(to.buffer(), to.fields().indices),
-                      MakeAddress(from.buffer(), from.fields().indices),
+    Nodes operands = {AddressOfElement(to), AddressOfElement(from),
                       MakeInt(site_.store(), bytes, Type::kInt32)};
     if (ends_.is_inside) {
       const size_t d = SourceDimension();
@@ -110,10 +111,7 @@ class PieceCopier {
       operands.push_back(
           Convert(Type::kUInt32, Select(Substitute(ends_.is_inside, point), taken, site_.Int(0))));
     }
-    // Only whole pieces can pass by the first cache.
-    return site_.Ptx(
-        bytes == kMaxAccessBytes ? "cp.async.cg.shared.global" : "cp.async.ca.shared.global",
-        std::move(operands));
+    return site_.Ptx(AsyncCopyInstruction(bytes), std::move(operands));
   }
 
   Site& site_;
@@ -138,17 +136,16 @@ Lowered CopyByCpAsync(Site& site) {
     return Because("the layout of dst has replicas");
   }
   const int64_t size = Bytes(ends.to.type());
-  for (int64_t bytes = kMaxAccessBytes; bytes >= std::max(size, kLeastPieceBytes); bytes /= 2) {
+  for (int64_t bytes = kMaxAccessBytes; bytes >= std::max(size, kMinAsyncBytes); bytes /= 2) {
     for (size_t along = step.spatial.size(); along-- > 0;) {
       const PieceCopier copier(site, along, bytes / size);
       const std::optional<Nodes> conditions = copier.Conditions();
       if (!conditions) continue;
       if (conditions->empty()) return copier.Emit();
-      Expr all = conditions->front();
-      for (const Expr one : std::span(*conditions).subspan(1)) all = Apply(Op::kAnd, {all, one});
-      const Lowered otherwise = LowerGenerally(site);
-      if (!otherwise.ok()) return otherwise.status();
-      return MakeIf(all, copier.Emit(), *otherwise);
+      Expr all;
+      for (const Expr one : *conditions) all = Both(all, one);
+      KILN_ASSIGN_OR_RETURN(const Stmt otherwise, LowerGenerally(site));
+      return MakeIf(all, copier.Emit(), otherwise);
     }
   }
   return Because("the two sides have no aligned runs of 4 bytes in common");

@@ -4,6 +4,8 @@
 #include <ranges>
 
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
+#include "core/tiles/gpu/placement.h"
 
 namespace kiln::tiles {
 namespace {
@@ -27,7 +29,7 @@ int64_t CountCopies(Stmt statement) {
 bool IndexesRegisters(const Site& site, Stmt body, Var var) {
   bool found = false;
   Walk(body, [&](Node node) {
-    if (node.Is<Load>() || node.Is<Assign>()) {
+    if (IsAccess(node)) {
       const Buffer buffer = node.children()[0];
       found |= site.SpaceOf(buffer) == Space::kPrivate &&
                std::ranges::any_of(node.ChildrenOf(1), [&](Expr i) { return Mentions(i, var); }) &&
@@ -51,7 +53,7 @@ Stmt Guard(Nodes& conditions, absl::FunctionRef<bool(Expr)> fits, Stmt body) {
   Expr all;
   std::erase_if(conditions, [&](Expr condition) {
     if (!fits(condition)) return false;
-    all = all ? Apply(Op::kAnd, {all, condition}) : condition;
+    all = Both(all, condition);
     return true;
   });
   return all ? MakeIf(all, body) : body;
@@ -97,26 +99,15 @@ Nodes DealNumbers(Simplifier& simplifier, const Nodes& extents, const Hands& han
   return digits;
 }
 
-// In elements from its storage, as later passes will have it.
-Polynomial AddressOf(Simplifier& simplifier, Buffer buffer, std::span<const Node> indices) {
-  if (!buffer.layout()) return simplifier.Offset(buffer, indices);
-  Expr index = MakeInt(buffer.store(), 0);
-  for (size_t d = 0; d < indices.size(); ++d) {
-    index = index * *ConstantInt(buffer.shape()[d]) + Convert(kIndexType, indices[d]);
-  }
-  const Polynomial place = simplifier.Index(Place(FromNode(buffer.layout()), index));
-  return buffer.offset() ? place + simplifier.Index(buffer.offset()) : place;
-}
-
 // About how far the element moves with one step of `var`. The most, if that is unknown or nothing.
-int64_t StrideOf(Simplifier& simplifier, Load element, Var var) {
+int64_t StrideOf(Kernel& kernel, Load element, Var var) {
   Nodes first, next;
   for (const Expr index : element.indices()) {
     first.push_back(Like(var, 0));
     next.push_back(Like(var, Mentions(index, var) ? 1 : 0));
   }
-  const Polynomial stride = AddressOf(simplifier, element.buffer(), next) -
-                            AddressOf(simplifier, element.buffer(), first);
+  const Placement placement(kernel, element.buffer());
+  const Polynomial stride = placement.SwizzledOffsetOf(next) - placement.SwizzledOffsetOf(first);
   return stride.AsConstant().value_or(0) > 0 ? *stride.AsConstant() : INT64_MAX;
 }
 
@@ -151,9 +142,11 @@ Deal Deal::WithLanes(Simplifier& simplifier, size_t round, int64_t lanes) const 
   Deal deal = {.is_first = is_first};
   Expr run;
   for (size_t i = 0; i < rounds.size(); ++i) {
-    if (i == round)
+    if (i == round) {
       run = AddLoop(simplifier, deal.rounds, "run", FloorDiv(rounds[i].extent, lanes));
-    if (i != round) deal.rounds.push_back(rounds[i]);
+    } else {
+      deal.rounds.push_back(rounds[i]);
+    }
   }
   const Expr lane = AddLoop(simplifier, deal.patch, "lane", Like(run, lanes));
   deal.patch.back().is_lanes = true;
@@ -224,7 +217,7 @@ TileAxes InMemoryOrder(const Site& site, TileAxes axes, const std::vector<Load>&
                      site.SpaceOf(access.buffer()) == Space::kGlobal);
   });
   std::ranges::stable_sort(axes, std::greater(), [&](const TileAxis& axis) {
-    return StrideOf(site.kernel.simplifier, leader, axis.var);
+    return StrideOf(site.kernel, leader, axis.var);
   });
   return axes;
 }
@@ -254,7 +247,7 @@ absl::Status CheckLanes(const Site& site, const Deal& deal, const std::vector<Lo
   for (const Load access : accesses) {
     const Load element = deal.At(access);
     const Polynomial address =
-        AddressOf(site.kernel.simplifier, element.buffer(), element.indices());
+        Placement(site.kernel, element.buffer()).SwizzledOffsetOf(element.indices());
     if (!address.Mentions(lane)) continue;
     const std::string name = NameOfOperand(site, element.buffer());
     if (address.Slope(lane) != Polynomial(1)) {

@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status_macros.h"
+#include "core/ir/statements.h"
 #include "core/tiles/gpu/steps.h"
 #include "core/tiles/gpu/variants.h"
 #include "core/tiles/plain.h"
@@ -112,8 +113,7 @@ Nodes PinBounds(Site& site) {
   for (const TileCall call : CallsOf(site)) {
     for (const Range range : Collect<Range>(call)) {
       Walk(range, [&](Node node) {
-        const bool is_lazy = node.Is<Call>() && Info(Call(node).op()).effect == Effect::kLazy;
-        if (!node.has_load() || (!node.Is<Load>() && !is_lazy)) return node.has_load();
+        if (!node.has_load() || (!node.Is<Load>() && !IsLazy(node))) return node.has_load();
         if (names.contains(node)) return false;
         const Var name = names[node] = MakeVar(site.store(), "bound", node.type());
         lets.push_back(MakeLet(name, node, site.origin()));

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/status_macros.h"
+#include "core/gpu_code.h"
 #include "core/tiles/gpu/placement.h"
 
 namespace kiln::tiles {
@@ -16,11 +17,6 @@ constexpr size_t kMostBlocksAtOnce = 4;
 
 // Where in its share a thread has each element.
 using Holding = std::map<Cell, int64_t>;
-
-Expr Pack(Expr low, Expr high) {
-  const auto bits = [](Expr x) { return Convert(Type::kUInt32, Reinterpret(Type::kUInt16, x)); };
-  return bits(low) | ShiftLeft(bits(high), 16);
-}
 
 std::vector<LayoutAxis> ThreadAxesOf(const Layout& layout) {
   std::vector<LayoutAxis> axes;
@@ -197,7 +193,9 @@ Load Fragment::Register(Cell block, int half) const {
   return MakeLoad(share, {MakeInt(share.store(), blocks.at(block)[half])});
 }
 
-Expr Fragment::Packed(Cell block) const { return Pack(Register(block, 0), Register(block, 1)); }
+Expr Fragment::Packed(Cell block) const {
+  return PackRegister(Nodes{Register(block, 0), Register(block, 1)});
+}
 
 BlockMover::BlockMover(const Site& site, const TileMatrix& matrix, bool lines_are_columns)
     : site_(site), matrix_(matrix), lines_are_columns_(lines_are_columns) {
@@ -263,9 +261,9 @@ Nodes BlockMover::Load(Position origin, std::span<const Cell> blocks, Nodes& sta
       operands.push_back(LineAddress(origin, blocks.first(count)));
       statements.push_back(site_.Ptx(Instruction("ldmatrix", count), operands));
     } else {
-      statements.push_back(MakeAssign(pairs, Address(operands[0]).fields().indices,
-                                      Pack(element(blocks[0], 0), element(blocks[0], 1)),
-                                      site_.origin()));
+      statements.push_back(MakeAssign(
+          pairs, Address(operands[0]).fields().indices,
+          PackRegister(Nodes{element(blocks[0], 0), element(blocks[0], 1)}), site_.origin()));
     }
     blocks = blocks.subspan(count);
   }

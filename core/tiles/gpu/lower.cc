@@ -4,6 +4,7 @@
 #include "base/status_macros.h"
 #include "core/ir/calls.h"
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/passes/passes.h"
 #include "core/tiles/gpu/census.h"
 #include "core/tiles/gpu/fusion.h"
@@ -79,8 +80,7 @@ class TileLowerer {
         first_steps_[loop.var()] = Like(loop.var(), 0);
       }
     }
-    return MapChildren(statement,
-                       [&](Node child) { return child.Is<AnyStmt>() ? Lower(child) : child; });
+    return MapStatements(statement, [&](Stmt inner) { return Lower(inner); });
   }
 
  private:
@@ -289,8 +289,8 @@ class TileLowerer {
 };
 
 // Registers cannot be indexed, so a loop that picks a part of a spread buffer is copied out.
-Node UnrollOverRegisters(Node node) {
-  if (!node.Is<AnyStmt>() || !node.Contains(Kind::kTileCall)) return node;
+Stmt UnrollOverRegisters(Stmt node) {
+  if (!node.Contains(Kind::kTileCall)) return node;
   Store& store = node.store();
   const For loop = node.As<For>();
   const auto picks = [&](Region region) {
@@ -301,8 +301,7 @@ Node UnrollOverRegisters(Node node) {
   if (!count || loop.loop_kind() == LoopKind::kThreadBound ||
       *count > kMaxCopiedNodes / loop.body().tree_size() || loop.body().Contains(Kind::kJump) ||
       std::ranges::none_of(Collect<Region>(loop), picks)) {
-    const Node inner = MapChildren(node, UnrollOverRegisters);
-    return inner.Is<Seq>() ? MakeSeq(store, inner.children()) : inner;
+    return MapStatements(node, UnrollOverRegisters);
   }
   const Stmt body = UnrollOverRegisters(loop.body());
   Nodes copies;

@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "base/status_macros.h"
+#include "core/gpu_code.h"
+#include "core/ir/statements.h"
 #include "core/tiles/gpu/fragment.h"
 #include "core/tiles/gpu/placement.h"
 #include "core/tiles/gpu/variants.h"
@@ -49,9 +51,9 @@ Lowered CopyByLdmatrix(Site& site) {
   for (size_t i = 0; i < blocks.size(); ++i) {
     for (const int half : {0, 1}) {
       const Load to = fragment.Register(blocks[i], half);
-      const Expr bits = Convert(Type::kUInt16, ShiftRight(pairs[i], 16 * half));
-      statements.push_back(MakeAssign(to.buffer(), to.fields().indices,
-                                      Reinterpret(to.type(), bits), site.origin()));
+
+      statements.push_back(
+          AssignElement(to, UnpackRegister(pairs[i], to.type(), site.Int(half)), site.origin()));
     }
   }
   return MakeSeq(site.store(), statements);

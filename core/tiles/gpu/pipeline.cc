@@ -6,7 +6,9 @@
 #include <algorithm>
 
 #include "base/status_macros.h"
+#include "core/gpu_code.h"
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 #include "core/tiles/gpu/proxies.h"
 
 namespace kiln::tiles {
@@ -51,10 +53,7 @@ bool StartsCpAsync(Call call) {
 
 }  // namespace
 
-bool EndsThread(Node node) {
-  return node.Is<Return>() ||
-         (node.Is<Evaluate>() && AsCall(Evaluate(node).value(), Op::kThreadReturn));
-}
+bool EndsThread(Node node) { return node.Is<Return>() || AsEvaluated(node, Op::kThreadReturn); }
 
 PipelineLowerer::PipelineLowerer(Kernel& kernel, Stmt declaration, const Team& team)
     : kernel_(kernel),
@@ -388,11 +387,11 @@ Expr PipelineLowerer::BarrierAt(Buffer barriers, Expr slot) const {
 }
 
 Stmt PipelineLowerer::Set(Load counter, Expr value) const {
-  return MakeAssign(counter.buffer(), counter.fields().indices, value, origin_);
+  return AssignElement(counter, value, origin_);
 }
 
 Stmt PipelineLowerer::Instruction(std::string_view name, Nodes operands) const {
-  return Ptx(store_, name, std::move(operands), origin_);
+  return MakePtx(store_, name, std::move(operands), origin_);
 }
 
 bool PipelineLowerer::AreWholeWarps(const Threads& threads) {

@@ -19,13 +19,21 @@ Placement::Placement(Kernel& kernel, Buffer buffer) : kernel_(kernel), buffer_(b
 
 Polynomial Placement::OffsetOf(std::span<const Node> indices) const {
   if (!layout_) return kernel_.simplifier.Offset(buffer_, indices);
+  Layout plain = *layout_;
+  plain.swizzle = {};
+  return OffsetIn(plain, indices);
+}
+
+Polynomial Placement::SwizzledOffsetOf(std::span<const Node> indices) const {
+  return layout_ ? OffsetIn(*layout_, indices) : OffsetOf(indices);
+}
+
+Polynomial Placement::OffsetIn(const Layout& layout, std::span<const Node> indices) const {
   Expr index = kernel_.Int(0);
   for (size_t d = 0; d < indices.size(); ++d) {
     index = index * *ConstantInt(buffer_.shape()[d]) + Convert(kIndexType, indices[d]);
   }
-  Layout plain = *layout_;
-  plain.swizzle = {};
-  const Polynomial offset = kernel_.simplifier.Index(Place(plain, index));
+  const Polynomial offset = kernel_.simplifier.Index(Place(layout, index));
   return buffer_.offset() ? offset + kernel_.simplifier.Index(buffer_.offset()) : offset;
 }
 

@@ -14,8 +14,9 @@ class Placement {
   // The buffer must not be spread.
   Placement(Kernel& kernel, Buffer buffer);
 
-  // From its storage, in elements, before any swizzle.
+  // From its storage, in elements: before any swizzle, and after it.
   Polynomial OffsetOf(std::span<const Node> indices) const;
+  Polynomial SwizzledOffsetOf(std::span<const Node> indices) const;
   // Whether a store must write several places.
   bool HasCopies() const;
 
@@ -29,6 +30,8 @@ class Placement {
   Expr SharedAddress(Nodes& statements) const;
 
  private:
+  Polynomial OffsetIn(const Layout& layout, std::span<const Node> indices) const;
+
   Kernel& kernel_;
   const Buffer buffer_;
   std::optional<Layout> layout_;

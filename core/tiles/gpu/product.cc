@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/status_macros.h"
+#include "core/ir/statements.h"
 
 namespace kiln::tiles {
 namespace {
@@ -154,8 +155,7 @@ class ProductLowerer {
             {step_.total, in(product_.sums)}};
         for (const auto& [load, fragment] : held) point[load] = in(fragment);
         const Load to = Substitute(step_.target, point);
-        return MakeAssign(to.buffer(), to.fields().indices, Substitute(step_.value, point),
-                          site_.origin());
+        return AssignElement(to, Substitute(step_.value, point), site_.origin());
       };
       statements.push_back(site_.Loop("half", site_.Int(2), LoopKind::kVectorized, store));
     }
@@ -176,7 +176,7 @@ Nodes TensorProduct::SumPointers(int64_t row, int64_t column) const {
   for (const int64_t lower : {int64_t{0}, kBlockSide}) {
     for (const int half : {0, 1}) {
       const Load sum = sums.Register({row + lower, column}, half);
-      pointers.push_back(MakeAddress(sum.buffer(), sum.fields().indices));
+      pointers.push_back(AddressOfElement(sum));
     }
   }
   return pointers;

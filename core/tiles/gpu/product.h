@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/ir/statements.h"
 #include "core/tiles/gpu/fragment.h"
 #include "core/tiles/gpu/variants.h"
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/gpu_code.h"
+#include "core/ir/statements.h"
+
 namespace kiln::tiles {
 namespace {
 
@@ -33,15 +36,10 @@ bool HandsOnStores(Node node) {
 
 }  // namespace
 
-std::string_view InstructionOf(Node node) {
-  const Call call = node.As<Call>();
-  return call && call.op() == Op::kPtx ? Word(call.args()[0]).text() : std::string_view();
-}
-
 bool ThreadsTouch(const Kernel& kernel, std::span<const Node> buffers, Stmt body) {
   bool found = false;
   Walk(body, [&](Node node) {
-    if (node.Is<Assign>() || node.Is<Address>() || node.Is<Load>()) {
+    if (IsAccess(node) || node.Is<Address>()) {
       found |= Overlaps(kernel, buffers, node.children()[0]);
     }
     const bool only_checks_bounds = node.Is<Evaluate>() && Evaluate(node).value().Is<Load>();
@@ -51,7 +49,7 @@ bool ThreadsTouch(const Kernel& kernel, std::span<const Node> buffers, Stmt body
 }
 
 Stmt SharedProxyFence(Store& store, uint32_t origin) {
-  return Ptx(store, "fence.proxy.async.shared::cta", {}, origin);
+  return MakePtx(store, "fence.proxy.async.shared::cta", {}, origin);
 }
 
 Stmt FenceForStores(const Kernel& kernel, Stmt body, uint32_t origin) {
@@ -59,7 +57,7 @@ Stmt FenceForStores(const Kernel& kernel, Stmt body, uint32_t origin) {
   std::erase_if(global,
                 [&](Buffer buffer) { return kernel.storage.SpaceOf(buffer) != Space::kGlobal; });
   if (ThreadsStore(kernel, global, body)) {
-    return Ptx(kernel.store(), "fence.proxy.async", {}, origin);
+    return MakePtx(kernel.store(), "fence.proxy.async", {}, origin);
   }
   return ThreadsStore(kernel, kernel.used_by_proxy, body) ? SharedProxyFence(kernel.store(), origin)
                                                           : Stmt();

@@ -8,9 +8,6 @@
 
 namespace kiln::tiles {
 
-// Empty unless the node is a PTX instruction.
-std::string_view InstructionOf(Node node);
-
 // Whether threads themselves read or write one of the buffers in `body`.
 bool ThreadsTouch(const Kernel& kernel, std::span<const Node> buffers, Stmt body);
 

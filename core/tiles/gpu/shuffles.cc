@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/status_macros.h"
+#include "core/gpu_code.h"
 #include "core/ir/launch.h"
 #include "core/tiles/gpu/fusion.h"
 #include "core/tiles/gpu/step_writer.h"
@@ -52,14 +53,7 @@ class ShuffleReducer {
 
   // Joins the sums of the lanes whose numbers differ only in those bits.
   void Shuffle(Load sum, int64_t lane_bits, Nodes& statements) const {
-    const Kernel& kernel = site_.kernel;
-    const int64_t odd = kernel.threads % kWarpThreads;
-    const auto lanes = [&](int64_t count) {
-      return MakeInt(site_.store(), (int64_t{1} << count) - 1, Type::kUInt32);
-    };
-    const Expr mask =
-        odd == 0 ? lanes(kWarpThreads)
-                 : Select(Lt(kernel.thread, kernel.threads - odd), lanes(kWarpThreads), lanes(odd));
+    const Expr mask = WarpMask(site_.kernel.thread, site_.kernel.threads);
     for (int bit = 1; bit < kWarpThreads; bit *= 2) {
       if ((lane_bits & bit) == 0) continue;
       const Var other = MakeVar(site_.store(), "other", sum.type());

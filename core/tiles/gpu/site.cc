@@ -4,13 +4,13 @@
 #include <numeric>
 
 #include "core/analysis/sizes.h"
+#include "core/gpu_code.h"
 #include "core/ir/calls.h"
 #include "core/ir/launch.h"
 
 namespace kiln::tiles {
 namespace {
 
-constexpr int64_t kGroupThreads = 128;
 constexpr int64_t kNamedBarriers = 16;
 // Warps, warpgroups and the block each have scratch memory, and one more part is left for padding.
 constexpr int64_t kScratchParts = 4;
@@ -43,8 +43,7 @@ Digit DigitOf(LayoutAxis axis) {
 int64_t FreeBarriers(Launch launch, int64_t count) {
   std::array<bool, kNamedBarriers> is_used = {true};
   for (const Call call : Collect<Call>(launch)) {
-    const bool is_ptx = call.op() == Op::kPtx && Word(call.args()[0]).text().starts_with("bar");
-    if (!is_ptx && call.op() != Op::kWarpgroupSync) continue;
+    if (!InstructionOf(call).starts_with("bar") && call.op() != Op::kWarpgroupSync) continue;
     for (const Expr operand : call.args()) {
       const int64_t id = ConstantInt(FoldToConstant(operand)).value_or(0);
       if (id >= 0 && id < kNamedBarriers) is_used[id] = true;
@@ -61,7 +60,7 @@ int64_t SharedBytesOf(Launch launch) {
   int64_t total = 0;
   for (const Allocate allocate : Collect<Allocate>(launch)) {
     const Buffer buffer = allocate.buffer();
-    if (buffer.scope() != kSharedScope && buffer.scope() != kDynamicSharedScope) continue;
+    if (!IsSharedScope(buffer.scope())) continue;
     total += std::min<int64_t>(ConstantBytes(buffer).value_or(0), INT32_MAX);
   }
   return total;
@@ -238,12 +237,7 @@ Stmt Site::ByLeader(Stmt body) const {
 }
 
 Stmt Site::Ptx(std::string_view instruction, Nodes operands) const {
-  return tiles::Ptx(store(), instruction, std::move(operands), origin());
-}
-
-Stmt Ptx(Store& store, std::string_view instruction, Nodes operands, uint32_t origin) {
-  operands.insert(operands.begin(), MakeWord(store, instruction));
-  return MakeEvaluate(Apply(store, Op::kPtx, std::move(operands)), origin);
+  return MakePtx(store(), instruction, std::move(operands), origin());
 }
 
 }  // namespace kiln::tiles

@@ -129,6 +129,4 @@ absl::Status Because(const auto&... words) {
   return absl::FailedPreconditionError(absl::StrCat(words...));
 }
 
-Stmt Ptx(Store& store, std::string_view instruction, Nodes operands, uint32_t origin);
-
 }  // namespace kiln::tiles

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "absl/strings/str_join.h"
+#include "base/status_macros.h"
 
 namespace kiln::tiles {
 namespace {
@@ -63,9 +64,7 @@ Spread::Spread(const Census& census, Buffer buffer)
 absl::StatusOr<Spread> Spread::Of(const Census& census, Buffer buffer) {
   Spread spread(census, buffer);
   for (size_t axis = 1; axis < kAxisNames.size(); ++axis) {
-    if (absl::Status found = spread.FindDigits(static_cast<LayoutAxis>(axis)); !found.ok()) {
-      return found;
-    }
+    KILN_RETURN_IF_ERROR(spread.FindDigits(static_cast<LayoutAxis>(axis)));
   }
   spread.FindKeys();
   return spread;

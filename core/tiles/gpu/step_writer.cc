@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/status_macros.h"
 #include "core/ir/launch.h"
+#include "core/ir/statements.h"
 
 namespace kiln::tiles {
 namespace {
@@ -170,11 +172,10 @@ Lowered StepWriter::Write(Steps pass, Deal deal) {
     deal.conditions.push_back(std::exchange(deal.is_first, {}));
   }
   Nodes statements, round;
-  const absl::StatusOr<Replacements> replacements = Gather(pass, deal, statements);
-  if (!replacements.ok()) return replacements.status();
+  KILN_ASSIGN_OR_RETURN(const Replacements replacements, Gather(pass, deal, statements));
   Stmt after_all;
   for (const TileStep& step : pass) {
-    const Expr value = ValueOf(step, deal, *replacements, round);
+    const Expr value = ValueOf(step, deal, replacements, round);
     if (!site_.kernel.storage.ReadsOtherPoints(step)) {
       round.push_back(Put(step, deal, value));
       continue;
@@ -311,8 +312,7 @@ Stmt StepWriter::Set(Load element, Expr value) const {
     }
     value = value.WithChildren(parts);
   }
-  statements.push_back(
-      MakeAssign(element.buffer(), element.fields().indices, value, site_.origin()));
+  statements.push_back(AssignElement(element, value, site_.origin()));
   return MakeSeq(site_.store(), statements);
 }
 

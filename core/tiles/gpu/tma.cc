@@ -45,14 +45,7 @@ class BoxCopier {
 
   Stmt Emit(bool loads) {
     Nodes statements, coordinates;
-    for (const Dimension& dimension : dimensions_) {
-      const Expr index = Substitute(dimension.index, corner_);
-      // A map has no extent of 0, so this is how a box misses an empty tensor.
-      const bool may_be_empty = IsMasked() && simplifier_.Bounds(dimension.extent).low < 1;
-      coordinates.push_back(Convert(
-          Type::kInt32,
-          may_be_empty ? Select(Lt(dimension.extent, 1), site_.Int(kMaxBoxSide), index) : index));
-    }
+    for (const Dimension& dimension : dimensions_) coordinates.push_back(CoordinateOf(dimension));
     const Expr bytes = (CornerOffset() * size_).ToExpr(site_.store());
     const Expr address = placement_.SharedAddress(statements) + Convert(Type::kUInt32, bytes);
     Nodes operands = {Map()};
@@ -92,6 +85,21 @@ class BoxCopier {
   }
   Polynomial CornerOffset() const {
     return placement_.OffsetOf(Load(Substitute(tile_, corner_)).indices());
+  }
+
+  // Of a box. One that misses the tensor must still do so in 32 bits, and from an aligned start.
+  Expr CoordinateOf(const Dimension& dimension) const {
+    Expr index = Substitute(dimension.index, corner_);
+    if (!IsMasked()) return Convert(Type::kInt32, index);
+    const Interval bounds = simplifier_.Bounds(index);
+    const int64_t unit = &dimension == dimensions_.data() ? kMaxAccessBytes / size_ : 1;
+    if (bounds.low < INT32_MIN) index = Max(index, -kMaxBoxSide);
+    if (bounds.high > INT32_MAX) index = Min(index, INT32_MAX / unit * unit);
+    // A map has no extent of 0, so this is how a box misses an empty tensor.
+    if (simplifier_.Bounds(dimension.extent).low < 1) {
+      index = Select(Lt(dimension.extent, 1), site_.Int(kMaxBoxSide), index);
+    }
+    return Convert(Type::kInt32, index);
   }
 
   // Puts the contiguous one first.
@@ -146,9 +154,19 @@ class BoxCopier {
     if (!IsAligned(Substitute(dimensions_[0].index, dimensions_[0].axis, site_.Int(0)))) {
       return Because("the region is not known to start at a multiple of 16 bytes");
     }
+    if (!site_.steps[0].guard) return absl::OkStatus();
     // The engine would write up to the next such multiple.
-    if (site_.steps[0].guard && !IsAligned(dimensions_[0].extent)) {
+    if (!IsAligned(dimensions_[0].extent)) {
       return Because("the rows of '", buffer.name(), "' are not known to end at 16 bytes");
+    }
+    // It would trap, where a load gives zeros.
+    const auto may_be_negative = [&](const Dimension& d) {
+      return simplifier_.Bounds(d.index).low < 0;
+    };
+    if (std::ranges::any_of(dimensions_, may_be_negative)) {
+      return Because(
+          "a store by TMA cannot start at a negative index; T.max(start, 0) shows that it does "
+          "not");
     }
     return absl::OkStatus();
   }

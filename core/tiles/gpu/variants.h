@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "core/ir/statements.h"
 #include "core/tiles/gpu/site.h"
 
 namespace kiln::tiles {

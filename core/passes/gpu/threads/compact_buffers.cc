@@ -2,18 +2,22 @@
 // stay fixed while the cache is in use, or the place where its fetch starts, and the buffer keeps
 // only the range of the rest.
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 #include <ranges>
 
+#include "core/gpu_code.h"
+#include "core/ir/statements.h"
 #include "core/passes/gpu/instructions.h"
 #include "core/passes/gpu/nests.h"
+#include "core/passes/gpu/threads/steps.h"
 
 namespace kiln {
 namespace {
 
 // Rows that are a multiple of this apart put a column in few of shared memory's banks.
 constexpr int64_t kConflictingBytes = 32;
-constexpr int64_t kBankBytes = 4;
+
 // No block has room for a window that reaches further.
 constexpr int64_t kMaxReach = int64_t{1} << 18;
 
@@ -96,8 +100,11 @@ class Compactor {
     const auto note = [&](Node node) {
       const auto uses = node.children().empty() ? uses_.end() : uses_.find(node.children()[0]);
       if (uses == uses_.end()) return;
-      if (!IsAccess(node)) uses->second.has_pointer = true;
-      if (IsAccess(node)) uses->second.accesses.push_back({node, place_.loops, place_.conditions});
+      if (IsAccess(node)) {
+        uses->second.accesses.push_back({node, place_.loops, place_.conditions});
+      } else {
+        uses->second.has_pointer = true;
+      }
     };
     const Access outer = place_;
     if (statement.Is<For>() || statement.Is<While>()) place_.loops.push_back(statement);
@@ -322,8 +329,47 @@ class Compactor {
     if (extent >= ConstantInt(buffer.shape()[d]).value_or(INT64_MAX)) {
       return {MakeInt(store_, 0), buffer.shape()[d]};
     }
-    is_covered &= filled.low <= used.low && used.high <= filled.high;
+    is_covered &= filled.low <= used.low && used.high <= filled.high &&
+                  !InheritsTrailingEnd(uses_.at(buffer), d, base, used);
     return {(base + used.low).ToExpr(store_), MakeInt(store_, extent), step};
+  }
+
+  // A window that slides by less than its length may rely on what the step before left in it.
+  bool InheritsTrailingEnd(const Uses& uses, size_t d, const Polynomial& base, Interval used) {
+    const std::span stores(
+        uses.accesses.begin(),
+        std::ranges::find_if(uses.accesses, [](const Access& a) { return a.node.Is<Load>(); }));
+    return std::ranges::any_of(
+        std::span(uses.accesses[0].loops).subspan(uses.depth), [&](Stmt loop) {
+          if (!loop.Is<For>()) return false;
+          const int64_t slide = base.Slope(For(loop).var()).value_or(0).AsConstant().value_or(0);
+          if (slide == 0 || std::abs(slide) > used.high - used.low) return false;
+          return std::ranges::none_of(stores, [&](const Access& store) {
+            const Polynomial place = simplifier_.Index(IndexOf(store, d)) - base;
+            return MayReachZero(store, slide > 0 ? place - used.low : used.high - place,
+                                For(loop).var());
+          });
+        });
+  }
+
+  // False if the store cannot run where `distance` is least, in the second step of `counter`.
+  bool MayReachZero(const Access& store, const Polynomial& distance, Var counter) {
+    const Expr value = distance.ToExpr(store_);
+    if (simplifier_.Bounds(value).low > 0) return false;
+    NodeMap<Node> corner = {{counter, MakeInt(store_, 1)}};
+    for (const Var var : Collect<Var>(value)) {
+      const int64_t slope = distance.Slope(var).value_or(0).AsConstant().value_or(0);
+      const Interval range = simplifier_.Bounds(var);
+      if (slope != 0)
+        corner.emplace(var, MakeInt(store_, slope > 0 ? range.low : range.high, var.type()));
+    }
+    Nodes conditions = store.conditions;
+    for (const Stmt loop : store.loops) {
+      if (loop.Is<For>()) conditions.push_back(Lt(For(loop).var(), For(loop).extent()));
+    }
+    return std::ranges::none_of(conditions, [&](Expr condition) {
+      return ConstantInt(simplifier_.Simplify(Substitute(condition, corner))) == 0;
+    });
   }
 
   Expr InWholeVectors(Expr count, Type type) {

@@ -1,4 +1,4 @@
-#include "core/passes/gpu/places.h"
+#include "core/passes/gpu/fragments/places.h"
 
 #include "core/ir/builder.h"
 

@@ -1,36 +1,15 @@
-#include "core/passes/gpu/registers.h"
+#include "core/passes/gpu/fragments/registers.h"
 
 #include <algorithm>
 
-#include "core/gpu_target.h"
+#include "core/gpu_code.h"
 
 namespace kiln {
 namespace {
 
 int64_t PerWord(Type type) { return std::max(kRegisterBytes / Bytes(type), 1); }
 
-Expr FirstBit(Expr part, Type type) { return Convert(Type::kUInt32, part * (8 * Bytes(type))); }
-
-Expr Widened(Expr element) {
-  return Convert(Type::kUInt32, Reinterpret(StorageType(element.type()), element));
-}
-
 }  // namespace
-
-Expr Pack(std::span<const Node> elements) {
-  if (Bytes(elements[0].type()) >= kRegisterBytes) return elements[0];
-  Expr word = Widened(elements[0]);
-  for (size_t i = 1; i < elements.size(); ++i) {
-    word = word | ShiftLeft(Widened(elements[i]), i * 8 * Bytes(elements[i].type()));
-  }
-  return word;
-}
-
-Expr Unpack(Expr word, Type type, Expr part) {
-  if (Bytes(type) >= kRegisterBytes) return Reinterpret(type, word);
-  const Expr bits = ShiftRight(Reinterpret(Type::kUInt32, word), FirstBit(part, type));
-  return Reinterpret(type, Convert(StorageType(type), bits));
-}
 
 FragmentLayout FragmentLayout::Of(MatrixRole role, Type type) {
   return {role, role == MatrixRole::kSum ? 2 : PerWord(type), role == MatrixRole::kB};
@@ -102,16 +81,16 @@ Registers::Slot Registers::Find(Load element, Lane lane) const {
 
 Expr Registers::Read(Load element, Lane lane) const {
   const auto [word, part] = Find(element, lane);
-  return word ? Unpack(word, element.type(), part) : Expr();
+  return word ? UnpackRegister(word, element.type(), part) : Expr();
 }
 
 Stmt Registers::Write(Load element, Lane lane, Expr value, uint32_t origin) const {
   const auto [word, part] = Find(element, lane);
   if (!word) return {};
   if (per_word_ > 1) {
-    const Expr first = FirstBit(part, value.type());
+    const Expr first = Convert(Type::kUInt32, part * (8 * Bytes(value.type())));
     const Expr mask = ShiftLeft(Like(word, (1 << 8 * Bytes(value.type())) - 1), first);
-    value = (word & Apply(Op::kBitNot, {mask})) | ShiftLeft(Widened(value), first);
+    value = (word & Apply(Op::kBitNot, {mask})) | ShiftLeft(PackRegister({{value}}), first);
   }
   return MakeAssign(local_, word.fields().indices, value, origin);
 }

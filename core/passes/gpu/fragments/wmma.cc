@@ -2,9 +2,12 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/gpu_code.h"
+#include "core/gpu_target.h"
+#include "core/ir/builder.h"
+#include "core/ir/statements.h"
+#include "core/passes/gpu/fragments/warp_code.h"
 #include "core/passes/gpu/instructions.h"
-#include "core/passes/gpu/nests.h"
-#include "core/passes/gpu/warp_code.h"
 
 namespace kiln {
 namespace {
@@ -68,8 +71,8 @@ class Transfer {
     }
     const auto [across, along, step] = counters;
     const kiln::Load target = OwnElement(across, along, step);
-    Stmt nest = MakeAssign(target.buffer(), target.fields().indices,
-                           code_.ElementOf(tile_, across, along, step), code_.fragments.origin);
+    Stmt nest =
+        AssignElement(target, code_.ElementOf(tile_, across, along, step), code_.fragments.origin);
     for (size_t i = counts.size(); i-- > 0;) {
       nest = MakeFor(counters[i], code_.Int(counts[i]), nest,
                      counters[i] == step ? LoopKind::kVectorized : LoopKind::kUnrolled);
@@ -161,7 +164,7 @@ class Transfer {
 };
 
 void Fill(const Tile& tile, Expr value, WarpCode& code) {
-  const Expr word = Pack(Nodes(PerRegister(tile), Convert(tile.first.type(), value)));
+  const Expr word = PackRegister(Nodes(PerRegister(tile), Convert(tile.first.type(), value)));
   Operands registers;
   for (int64_t across = 0; across < PatchesAcross(tile); ++across) {
     for (int64_t along = 0; along < PatchesAlong(tile); ++along) {

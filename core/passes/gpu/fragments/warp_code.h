@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "core/passes/gpu/places.h"
-#include "core/passes/gpu/registers.h"
+#include "core/passes/gpu/fragments/places.h"
+#include "core/passes/gpu/fragments/registers.h"
 #include "core/passes/passes.h"
 
 namespace kiln {

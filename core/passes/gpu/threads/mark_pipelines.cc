@@ -2,9 +2,10 @@
 #include <algorithm>
 #include <set>
 
+#include "core/ir/builder.h"
+#include "core/ir/statements.h"
 #include "core/passes/gpu/instructions.h"
-#include "core/passes/gpu/nests.h"
-#include "core/passes/gpu/software_pipelines.h"
+#include "core/passes/gpu/threads/software_pipelines.h"
 
 namespace kiln {
 namespace {

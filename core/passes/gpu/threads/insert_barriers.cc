@@ -4,8 +4,13 @@
 #include <deque>
 #include <optional>
 
+#include "core/gpu_code.h"
+#include "core/ir/statements.h"
 #include "core/passes/gpu/instructions.h"
+#include "core/passes/gpu/invert_indices.h"
 #include "core/passes/gpu/nests.h"
+#include "core/passes/gpu/threads/divergence.h"
+#include "core/passes/gpu/threads/steps.h"
 
 namespace kiln {
 namespace {
@@ -50,25 +55,17 @@ struct Exposed {
 
 void Append(Accesses& to, const Accesses& more) { to.insert(to.end(), more.begin(), more.end()); }
 
-// A shuffle that has no line is one that reduces across threads.
-bool IsCollective(Stmt statement) {
-  return IsBlockBarrier(statement) ||
-         (statement.Is<Let>() && statement.origin() == 0 && IsGpuCall(Let(statement).value()));
-}
-
 class BarrierInserter {
  public:
-  BarrierInserter(Simplifier& simplifier, const LaunchAxes& axes, const NodeSet& rounds, Stmt body)
+  BarrierInserter(Simplifier& simplifier, std::vector<LaunchAxis> threads,
+                  const Divergence& divergence, const NodeSet& rounds, Stmt body)
       : store_(simplifier.store()),
         simplifier_(simplifier),
+        threads_(std::move(threads)),
+        divergence_(divergence),
         rounds_(rounds),
         varying_(BoundIn(body)) {
-    for (const LaunchAxis& axis : std::span(axes).subspan(kFirstThreadAxis)) {
-      if (!axis.id || ConstantInt(axis.extent) == 1) continue;
-      threads_.push_back(axis);
-      varying_.insert(axis.id);
-      divergent_.insert(axis.id);
-    }
+    for (const LaunchAxis& axis : threads_) varying_.insert(axis.id);
     Walk(body, [&](Node node) {
       if (const View view = node.As<View>()) storage_[view.buffer()] = StorageIn(view.pointer());
       if (const Let let = node.As<Let>(); let && let.var().type().is_pointer()) {
@@ -83,7 +80,6 @@ class BarrierInserter {
   }
 
   Stmt Insert(Stmt statement, Exposed& exposed) {
-    if (threads_.empty()) return statement;
     if (IsBlockBarrier(statement)) {
       exposed.surely_waits = true;
       return statement;
@@ -91,9 +87,6 @@ class BarrierInserter {
     if (statement.Is<Seq>()) return InsertInSequence(statement.children(), exposed);
     if (statement.Is<If>()) return InsertInBranch(statement, exposed);
     if (statement.Is<For>() || statement.Is<While>()) return InsertInLoop(statement, exposed);
-    if (const Let let = statement.As<Let>(); let && IsDivergent(let.value())) {
-      divergent_.insert(let.var());
-    }
     if (IsWaitForCopies(statement)) {
       // The copies may store as late as this.
       for (const Assign copy : async_)
@@ -102,18 +95,15 @@ class BarrierInserter {
     }
     const Call rows = AsEvaluated(statement, Op::kLoadRows);
     exposed.head = rows ? ByAnyThread(rows.args()[1], Access::kRead) : Loads(statement);
-    if (rows)
-      Append(exposed.head,
-             Loads(MakeAddress(Load(rows.args()[1]).buffer(), IndicesOf(rows.args()[1]))));
+    if (rows) Append(exposed.head, Loads(AddressOfElement(rows.args()[1])));
     if (const Assign assign = statement.As<Assign>()) {
       const Accesses store = Note(assign, Access::kWrite);
       if (!assign.value().Is<Var>() && Conflict(exposed.head, store)) {
         const Var value = MakeVar(store_, "value", assign.value().type());
         exposed = {};
-        return InsertInSequence(
-            {{MakeLet(value, assign.value(), assign.origin()),
-              MakeAssign(assign.buffer(), IndicesOf(assign), value, assign.origin())}},
-            exposed);
+        return InsertInSequence({{MakeLet(value, assign.value(), assign.origin()),
+                                  AssignElement(assign, value, assign.origin())}},
+                                exposed);
       }
       Append(exposed.head, store);
     }
@@ -125,15 +115,10 @@ class BarrierInserter {
   Node StorageOf(Node name) const { return storage_.contains(name) ? storage_.at(name) : name; }
 
   Node StorageIn(Expr pointer) const {
-    while (pointer.Is<Call>()) pointer = pointer.children()[pointer.children().size() == 3];
-    return StorageOf(pointer.Is<Var>() ? pointer : pointer.children()[0]);
-  }
-
-  bool IsDivergent(Expr value) const {
-    return value.has_effect() || Any(value, [&](Node node) {
-             return divergent_.contains(node) || IsGpuCall(node) ||
-                    (node.Is<Buffer>() && Buffer(node).scope() == kLocalScope);
-           });
+    while (pointer.Is<Call>() && !pointer.children().empty()) {
+      pointer = pointer.children()[pointer.children().size() == 3];
+    }
+    return StorageOf(pointer.children().empty() ? pointer : pointer.children()[0]);
   }
 
   Stmt InsertInSequence(std::span<const Node> parts, Exposed& exposed) {
@@ -147,6 +132,7 @@ class BarrierInserter {
         exposed.surely_waits = true;
       }
       statements.push_back(statement);
+      if (LeavesStep(part)) Append(before_jumps_, exposed.tail);
       if (!exposed.surely_waits) Append(exposed.head, next.head);
       if (next.surely_waits) exposed.tail.clear();
       Append(exposed.tail, next.tail);
@@ -157,12 +143,13 @@ class BarrierInserter {
 
   Stmt InsertInLoop(Stmt loop, Exposed& exposed) {
     const For counted = loop.As<For>();
-    if (counted && IsDivergent(counted.extent())) divergent_.insert(counted.var());
+    Accesses outer = std::exchange(before_jumps_, {});
     Stmt body = Insert(loop.children().back(), exposed);
+    Append(exposed.tail, std::exchange(before_jumps_, std::move(outer)));
     const Accesses control = counted ? Loads(counted.extent()) : Loads(While(loop).condition());
     Append(exposed.head, control);
     const bool has_rounds =
-        counted ? rounds_.contains(counted.var()) : !IsDivergent(While(loop).condition());
+        counted ? rounds_.contains(counted.var()) : !divergence_.Reaches(While(loop).condition());
     if (Conflict(exposed.tail, InNextStep(counted ? counted.var() : Var(), body, exposed)) ||
         (has_rounds && ChangesHands(counted ? counted.var() : Var(), body, exposed))) {
       // A while's condition reads before the body starts, and after it ends.
@@ -174,7 +161,7 @@ class BarrierInserter {
     const bool surely_runs = counted && simplifier_.Bounds(counted.extent()).low > 0;
     exposed.surely_waits &= surely_runs && !body.Contains(Kind::kJump);
     Append(exposed.tail, control);
-    return MapChildren(loop, [&](Node child) { return child.Is<AnyStmt>() ? body : child; });
+    return MapStatements(loop, [&](Stmt) { return body; });
   }
 
   Stmt InsertInBranch(If branch, Exposed& exposed) {
@@ -197,16 +184,7 @@ class BarrierInserter {
       return body;
     };
     const Stmt then_body = arm(branch.then_body(), Conjuncts(condition));
-    branch = branch.With({condition, then_body, arm(branch.else_body(), {})});
-    if (!branch.has_effect() || !IsDivergent(condition) || !Any(branch, IsCollective))
-      return branch;
-    const Var holds = MakeVar(store_, "holds", Type::kBool);
-    divergent_.insert(holds);
-    return MakeSeq(store_, {MakeLet(holds, condition, branch.origin()),
-                            GuardAround(holds, then_body, IsCollective),
-                            branch.else_body() ? GuardAround(Apply(Op::kNot, {holds}),
-                                                             branch.else_body(), IsCollective)
-                                               : Stmt()});
+    return branch.With({condition, then_body, arm(branch.else_body(), {})});
   }
 
   Accesses Loads(Node root) {
@@ -231,7 +209,7 @@ class BarrierInserter {
     Nodes& indices = access.indices;
     for (Expr& index : indices) index = WithoutChecks(index);
     if (IsSharedScope(buffer.scope()) && indices.size() > 1 && !indices[0].has_load() &&
-        !IsDivergent(indices[0])) {
+        !divergence_.Reaches(indices[0])) {
       access.copy = indices[0];
     }
     indices.push_back(simplifier_.Offset(buffer, indices).ToExpr(store_));
@@ -363,17 +341,20 @@ class BarrierInserter {
 
   Store& store_;
   Simplifier& simplifier_;
-  const NodeSet& rounds_;
   // The axes of the block that have several threads.
-  std::vector<LaunchAxis> threads_;
-  // Names whose value may change within a block, and those whose value may differ among threads.
-  NodeSet varying_, divergent_;
+  const std::vector<LaunchAxis> threads_;
+  const Divergence& divergence_;
+  const NodeSet& rounds_;
+  // Names whose value may change within a block.
+  NodeSet varying_;
   NodeSet written_;
   // The stores of async_value.
   Nodes async_;
   // Of views and pointer variables.
   NodeMap<Node> storage_;
   Nodes facts_;
+  // What may run last before a jump of the innermost loop, which skips the barriers after it.
+  Accesses before_jumps_;
   std::deque<Access> accesses_;
 };
 
@@ -381,8 +362,21 @@ class BarrierInserter {
 
 Stmt InsertBarriers(Simplifier& simplifier, const LaunchAxes& axes, const NodeSet& rounds,
                     Stmt body) {
+  std::vector<LaunchAxis> threads;
+  NodeSet ids;
+  for (const LaunchAxis& axis : std::span(axes).subspan(kFirstThreadAxis)) {
+    if (!axis.id || ConstantInt(axis.extent) == 1) continue;
+    threads.push_back(axis);
+    ids.insert(axis.id);
+  }
+  if (threads.empty()) return body;
+  Divergence divergence(std::move(ids));
+  divergence.Learn(body);
   Exposed exposed;
-  return BarrierInserter(simplifier, axes, rounds, body).Insert(body, exposed);
+  body = BarrierInserter(simplifier, std::move(threads), divergence, rounds, body)
+             .Insert(body, exposed);
+  divergence.Learn(body);
+  return ConvergeAtBarriers(simplifier, divergence, body);
 }
 
 }  // namespace kiln

@@ -2,8 +2,10 @@
 // only the loop uses, and then each statement runs for all of them before the next does.
 #include <algorithm>
 
+#include "core/ir/statements.h"
 #include "core/passes/gpu/instructions.h"
 #include "core/passes/gpu/nests.h"
+#include "core/passes/gpu/threads/steps.h"
 
 namespace kiln {
 namespace {
@@ -26,8 +28,7 @@ class Interleaver {
         (loop && loop.loop_kind() == LoopKind::kVectorized)) {
       return ForEach(statement);
     }
-    return MapChildren(statement,
-                       [&](Node child) { return child.Is<AnyStmt>() ? Push(child) : child; });
+    return MapStatements(statement, [&](Stmt inner) { return Push(inner); });
   }
 
  private:

@@ -2,9 +2,11 @@
 // terms of those. A `warp` buffer is treated likewise if no lane uses another's elements.
 #include <algorithm>
 
+#include "core/gpu_code.h"
+#include "core/ir/statements.h"
+#include "core/passes/gpu/fragments/warp_code.h"
 #include "core/passes/gpu/instructions.h"
 #include "core/passes/gpu/nests.h"
-#include "core/passes/gpu/warp_code.h"
 
 namespace kiln {
 namespace {
@@ -112,7 +114,7 @@ class Lowerer {
 
   Stmt Lower(Stmt statement) {
     if (statement.origin() != 0) fragments_.origin = statement.origin();
-    if (!nest_ && (IsThreadBound(statement) || statement.Is<Launch>())) return LowerNest(statement);
+    if (!nest_ && IsKernel(statement)) return LowerNest(statement);
     if (const Match match = statement.As<Match>();
         match && fragments_.places.RootOf(match.buffer()).scope() != kGlobalScope) {
       cache_sizes_.insert(match.symbols().begin(), match.symbols().end());
@@ -129,9 +131,7 @@ class Lowerer {
     if (statement.Is<Evaluate>() && IsWarpOperator(Evaluate(statement).value())) {
       return LowerOperator(Evaluate(statement).value());
     }
-    if (statement.Is<Evaluate>() && AsCall(Evaluate(statement).value(), Op::kLegacyCopy)) {
-      return Expand(Evaluate(statement).value());
-    }
+    if (const Call copy = AsEvaluated(statement, Op::kLegacyCopy)) return Expand(copy);
     if (const Assign assign = statement.As<Assign>();
         assign && fragments_.HomeOf(assign.buffer())) {
       return LowerStore(assign);
@@ -162,8 +162,8 @@ class Lowerer {
       if (Mentions(lowered, local)) statements.push_back(MakeAllocate(local));
     }
     const auto with_storage = [&](auto& self, Stmt statement) -> Stmt {
-      if (IsThreadBound(statement) || statement.Is<Launch>()) {
-        return MapChildren(statement, [&](Node c) { return c.Is<AnyStmt>() ? self(self, c) : c; });
+      if (IsKernel(statement)) {
+        return MapStatements(statement, [&](Stmt inner) { return self(self, inner); });
       }
       statements.push_back(statement);
       return MakeSeq(store_, statements);

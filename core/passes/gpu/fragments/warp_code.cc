@@ -1,7 +1,10 @@
-#include "core/passes/gpu/warp_code.h"
+#include "core/passes/gpu/fragments/warp_code.h"
 
+#include "core/gpu_code.h"
+#include "core/gpu_target.h"
+#include "core/ir/builder.h"
+#include "core/ir/statements.h"
 #include "core/passes/gpu/instructions.h"
-#include "core/passes/gpu/nests.h"
 
 namespace kiln {
 namespace {
@@ -88,17 +91,17 @@ Load WarpCode::WordOf(const Operand& operand) {
 Expr WarpCode::Get(const Operand& operand, Type type) {
   if (operand.empty()) return MakeNumber(store_, 0, type);
   const Load word = WordOf(operand);
-  return Reinterpret(type, word ? Expr(word) : Pack(operand));
+  return Reinterpret(type, word ? Expr(word) : PackRegister(operand));
 }
 
 void WarpCode::Set(const Operand& operand, Expr word) {
   if (operand.empty()) return;
   const auto assign = [&](Load element, Expr value) {
-    Add(MakeAssign(element.buffer(), element.fields().indices, value, fragments.origin));
+    Add(AssignElement(element, value, fragments.origin));
   };
   if (const Load whole = WordOf(operand)) return assign(whole, Reinterpret(whole.type(), word));
   for (int64_t i = 0; i < std::ssize(operand); ++i) {
-    assign(operand[i], Unpack(word, operand[i].type(), Int(i)));
+    assign(operand[i], UnpackRegister(word, operand[i].type(), Int(i)));
   }
 }
 
@@ -114,7 +117,7 @@ void WarpCode::SetFrom(std::span<const Operand> registers, Buffer temporary) {
     Nodes elements;
     for (int64_t i = 0; i < count; ++i)
       elements.push_back(MakeLoad(temporary, {Int(r * count + i)}));
-    Set(registers[r], Pack(elements));
+    Set(registers[r], PackRegister(elements));
   }
 }
 
@@ -149,7 +152,7 @@ void WarpCode::Multiply(const ptx::Instruction& mma, std::span<const Operand> d,
                             fragments.gpu.architecture);
   }
   const Buffer temporary = Temporary(mma.slots[0].type, d.size());
-  Nodes args = {MakeWord(store_, mma.name)};
+  Nodes args;
   for (int64_t r = 0; r < std::ssize(d); ++r) args.push_back(MakeAddress(temporary, {Int(r)}));
   size_t slot = 1;
   for (const std::span<const Operand> matrix : {a, b, c}) {
@@ -157,7 +160,7 @@ void WarpCode::Multiply(const ptx::Instruction& mma, std::span<const Operand> d,
     ++slot;
   }
   if (fragments.refusal) return;
-  Add(MakeEvaluate(Apply(Op::kPtx, args), fragments.origin));
+  Add(MakePtx(store_, mma.name, args, fragments.origin));
   SetFrom(d, temporary);
 }
 

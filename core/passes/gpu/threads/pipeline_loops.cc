@@ -6,9 +6,11 @@
 #include <numeric>
 #include <tuple>
 
+#include "core/gpu_code.h"
+#include "core/ir/statements.h"
 #include "core/passes/gpu/instructions.h"
 #include "core/passes/gpu/nests.h"
-#include "core/passes/gpu/software_pipelines.h"
+#include "core/passes/gpu/threads/software_pipelines.h"
 
 namespace kiln {
 namespace {
@@ -27,15 +29,17 @@ struct Use {
   Interval span = {Interval::kInfinity, -Interval::kInfinity};
 };
 
+using BufferUse = std::pair<Buffer, Use>;
+
 struct Task {
   Stmt body;
   Timing timing;
   bool doubles = false;
   // In order of first use. The null buffer stands for all tensors, if they may overlap.
-  std::vector<std::pair<Buffer, Use>> uses;
+  std::vector<BufferUse> uses;
 
   const Use* UseOf(Buffer buffer) const {
-    const auto found = std::ranges::find(uses, buffer, [](const auto& use) { return use.first; });
+    const auto found = std::ranges::find(uses, buffer, &BufferUse::first);
     return found == uses.end() ? nullptr : &found->second;
   }
 };
@@ -193,8 +197,7 @@ class LoopPipeliner {
           [](Node node) { return node; });
     };
     return {with(MakeAssign(stage, counters, assign.value(), assign.origin())),
-            kernel_.Copy(with(MakeAssign(assign.buffer(), IndicesOf(assign),
-                                         MakeLoad(stage, counters), assign.origin())))};
+            kernel_.Copy(with(AssignElement(assign, MakeLoad(stage, counters), assign.origin())))};
   }
 
   void AddTask(Stmt body, Timing timing, bool doubles) {
@@ -207,8 +210,7 @@ class LoopPipeliner {
       const bool is_tensor = buffer.scope() == kGlobalScope;
       if (is_tensor && kernel_.tensors_may_overlap) buffer = {};
       if (task.UseOf(buffer) == nullptr) task.uses.emplace_back(buffer, Use());
-      Use& use =
-          std::ranges::find(task.uses, buffer, [](const auto& u) { return u.first; })->second;
+      Use& use = std::ranges::find(task.uses, buffer, &BufferUse::first)->second;
       (node.Is<Load>() ? use.reads : use.writes) = true;
       const Interval span =
           is_tensor || buffer.shape().empty() ? Interval() : simplifier_.Bounds(node.children()[1]);
@@ -397,9 +399,7 @@ Stmt Overlap(Kernel& kernel, Stmt statement) {
     if (const auto phases = LoopPipeliner(kernel, statement).Run())
       return MakeSeq(statement.store(), *phases);
   }
-  const Stmt result =
-      MapChildren(statement, [&](Node c) { return c.Is<AnyStmt>() ? Overlap(kernel, c) : c; });
-  return result.Is<Seq>() ? MakeSeq(statement.store(), result.children()) : result;
+  return MapStatements(statement, [&](Stmt inner) { return Overlap(kernel, inner); });
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/analysis/simplifier.h"
+#include "core/gpu_target.h"
 #include "core/ir/builder.h"
 #include "core/ir/fragments.h"
 
@@ -14,11 +15,10 @@ namespace kiln {
 // mma.sync cuts each matrix into patches of 8 lines. Four lanes share a line, and each holds a run
 // of neighbours in it. Lines go along k in a factor, and along n in a sum.
 inline constexpr int64_t kPatchLines = 8, kLineLanes = 4;
-inline constexpr int kRegisterBytes = 4;
 
 // A thread's place in its warp, from its threadIdx.x.
 struct Lane {
-  Expr number() const { return FloorMod(thread, 32); }
+  Expr number() const { return FloorMod(thread, kWarpThreads); }
   Expr line() const { return FloorDiv(number(), kLineLanes); }
   Expr in_line() const { return FloorMod(thread, kLineLanes); }
 
@@ -85,9 +85,5 @@ class Registers {
   int64_t per_word_;
   Buffer local_;
 };
-
-// The bits of all those elements, the first lowest, and those of one of them.
-Expr Pack(std::span<const Node> elements);
-Expr Unpack(Expr word, Type type, Expr part);
 
 }  // namespace kiln

@@ -1,10 +1,13 @@
 // TVM's operators that stand for one instruction, on pointers and offsets.
 #include <vector>
 
+#include "core/gpu_code.h"
+#include "core/gpu_target.h"
+#include "core/ir/builder.h"
 #include "core/ir/calls.h"
+#include "core/ir/statements.h"
+#include "core/passes/gpu/fragments/warp_code.h"
 #include "core/passes/gpu/instructions.h"
-#include "core/passes/gpu/nests.h"
-#include "core/passes/gpu/warp_code.h"
 
 namespace kiln {
 namespace {
@@ -137,7 +140,7 @@ void Clear(std::span<const Node> args, WarpCode& code) {
     if (std::ssize(operand) < per_register && code.fragments.HomeOf(elements.root()) != nullptr) {
       code.fragments.Evict(elements.root(), "only whole registers can be cleared");
     }
-    code.Set(operand, Pack(Nodes(1, MakeNumber(args[0].store(), 0, elements.type))));
+    code.Set(operand, PackRegister(Nodes(1, MakeNumber(args[0].store(), 0, elements.type))));
   }
 }
 
@@ -153,8 +156,7 @@ void StoreSums(std::span<const Node> args, WarpCode& code) {
   const auto [row, column] = FragmentLayout::Of(MatrixRole::kSum, sums.type)
                                  .RunOf(code.lane, FloorMod(patch, 2), FloorDiv(patch, 2));
   const Load element = target[row * Convert(kIndexType, args[5]) + column + step];
-  const Stmt store = MakeAssign(element.buffer(), element.fields().indices,
-                                sums[patch * kRun + step], code.fragments.origin);
+  const Stmt store = AssignElement(element, sums[patch * kRun + step], code.fragments.origin);
   code.Add(MakeFor(patch, code.Int(kPatches),
                    MakeFor(step, code.Int(kRun), store, LoopKind::kVectorized),
                    LoopKind::kUnrolled));
@@ -176,8 +178,7 @@ void Copy(std::span<const Node> args, WarpCode& code) {
   if (args.size() > 5) value = Apply(Op::kIfThenElse, {args[5], value, Like(value, 0)});
   const Load element = code.At(to, step);
   code.Add(MakeFor(step, count,
-                   MakeAssign(element.buffer(), element.fields().indices,
-                              Apply(Op::kAsyncValue, {value}), code.fragments.origin),
+                   AssignElement(element, Apply(Op::kAsyncValue, {value}), code.fragments.origin),
                    LoopKind::kVectorized));
 }
 

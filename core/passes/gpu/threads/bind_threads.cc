@@ -4,9 +4,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/ir/statements.h"
 #include "core/passes/gpu/instructions.h"
 #include "core/passes/gpu/nests.h"
-#include "core/passes/gpu/software_pipelines.h"
+#include "core/passes/gpu/threads/divergence.h"
+#include "core/passes/gpu/threads/software_pipelines.h"
+#include "core/passes/gpu/threads/steps.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -21,8 +24,6 @@ constexpr int64_t kMaxCheckedSteps = 16;
 
 using Tags = std::bitset<kThreadTags.size()>;
 
-bool IsKernel(Stmt statement) { return IsThreadBound(statement) || statement.Is<Launch>(); }
-
 bool IsHint(Stmt statement) {
   return AsEvaluated(statement, Op::kPipelinePart) || AsEvaluated(statement, Op::kAlignRows);
 }
@@ -30,9 +31,8 @@ bool IsHint(Stmt statement) {
 // Unrolls the loops that index locals, innermost first, and counts the copies that this makes.
 Stmt UnrollOverLocals(Stmt statement, bool checks_all, int64_t most, int64_t& copies) {
   int64_t inner = 0;
-  statement = MapChildren(statement, [&](Node child) {
-    return child.Is<AnyStmt>() ? UnrollOverLocals(child, checks_all, most, inner) : child;
-  });
+  statement = MapStatements(
+      statement, [&](Stmt child) { return UnrollOverLocals(child, checks_all, most, inner); });
   inner = std::max<int64_t>(inner, 1);
   if (const For loop = statement.As<For>()) {
     const int64_t extent = ConstantInt(loop.extent()).value_or(INT64_MAX);
@@ -113,9 +113,7 @@ class NestBinder {
         return Refuse(loop, "the extent of ", loop.thread(), " must be known before the launch");
       }
       auto& [id, extent] = axes_[*tag];
-      if (!id)
-        id = MakeVar(store_, absl::StrCat(loop.thread().substr(0, 1),
-                                          loop.thread().substr(loop.thread().size() - 1)));
+      if (!id) id = MakeVar(store_, std::string{loop.thread().front(), loop.thread().back()});
       extent = extent ? simplifier_.SimplifyIndex(Max(extent, most)) : most;
     }
     for (const auto& [id, extent] : axes_) {
@@ -147,9 +145,7 @@ class NestBinder {
       if (!is_chosen) return let;
       return MakeLet(let.var(), Select(is_chosen, let.value(), Like(let.value(), 0)), let.origin());
     }
-    const Stmt result = MapChildren(
-        statement, [&](Node child) { return child.Is<AnyStmt>() ? Bind(child, bound) : child; });
-    return result.Is<Seq>() ? MakeSeq(store_, result.children()) : result;
+    return MapStatements(statement, [&](Stmt inner) { return Bind(inner, bound); });
   }
 
   // A loop inside with the same tag is a cooperative fetch, in which every thread takes part.
@@ -209,10 +205,10 @@ class Binder {
     // What several kernels share, or outlasts one, must be in the device's memory.
     NodeMap<Node> moved;
     for (const auto& [buffer, use] : uses_) {
-      if (use.kernel && !use.is_shared) continue;
+      if (!use.kernel || !use.is_shared) continue;
       Buffer::Fields fields = Buffer(buffer).fields();
       fields.scope = kGlobalScope;
-      if (use.kernel) moved[buffer] = Buffer(buffer).With(fields);
+      moved[buffer] = Buffer(buffer).With(fields);
     }
     if (moved.empty()) return Lower(body);
     body = Substitute(body, moved);
@@ -271,9 +267,7 @@ class Binder {
       return launch.With(fields);
     }
     if (const For loop = statement.As<For>()) simplifier_.SetRange(loop.var(), loop.extent());
-    const Stmt result = MapChildren(
-        statement, [&](Node child) { return child.Is<AnyStmt>() ? Lower(child) : child; });
-    return result.Is<Seq>() ? MakeSeq(store_, result.children()) : result;
+    return MapStatements(statement, [&](Stmt inner) { return Lower(inner); });
   }
 
   Store& store_;
