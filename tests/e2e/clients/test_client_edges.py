@@ -11,11 +11,12 @@ import pytest
 
 import kiln
 import scripts
+from checkout import ROOT
 from kiln import _linking
 from kiln.v1 import library_pb2
 from processes import run_kiln
 
-HOST_CPU = Path(__file__).parents[2] / "base/host_cpu.h"
+HOST_CPU = ROOT / "base/host_cpu.h"
 
 
 def test_python_names_this_cpu_as_the_daemon_does(client):
