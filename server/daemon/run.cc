@@ -97,6 +97,7 @@ absl::StatusOr<v1::SessionRequest> Plan(const v1::RunRequest& request,
   load.set_handle(module.handle());
   load.set_gpu(request.gpu());
   load.set_name(kernel.name());
+  load.set_digest(kernel.digest());
   *load.mutable_names() = kernel.names();
 
   v1::Allocate blank;

@@ -303,3 +303,20 @@ def test_run_returns_a_programs_outputs(shared_daemon):
         ("float32", [2, 2], [0, 1, 2, 3]),
         ("int64", [], [2]),
     ]
+
+
+def test_run_finds_a_programs_kernel_by_the_callers_own_name(daemon):
+    """Both sources have one handle, since it covers no private function's name."""
+    swapped = LAYERS.replace("add", "@@").replace("scale", "add").replace("@@", "scale")
+    with daemon.connect() as client:
+        handle = client.compile(LAYERS).handle
+        a, b, _ = (one.name for one in client.compile(swapped).kernels["scale"].parameters)
+    tensor = pb.RunArgument(tensor=pb.HostTensor(shape=[2], values=[2, 3]))
+    request = pb.RunRequest(
+        source={"text": swapped}, kernel="scale", arguments={a: tensor, b: tensor}
+    )
+    with grpc.insecure_channel(daemon.address) as channel:
+        answer = channel.unary_unary("/kiln.v1.KilnService/Run")(request.SerializeToString())
+    response = pb.RunResponse.FromString(answer)
+    assert response.handle == handle
+    assert [one.values for one in response.results.values()] == [[4, 6]]
