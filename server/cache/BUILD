@@ -34,6 +34,7 @@ cc_library(
         "//tests/server:__pkg__",
     ],
     deps = [
+        "//base:bytes_text",
         "//base:status_macros",
         "//server/common",
         "//server/common:hash",

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <fstream>
+#include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 
 namespace kiln::server {
@@ -90,14 +90,6 @@ std::vector<int> OpenDescriptors() {
     descriptors.push_back(std::stoi(entry.path().filename()));
   }
   return descriptors;
-}
-
-std::string BytesText(uint64_t bytes) {
-  constexpr std::string_view kUnits[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  auto amount = static_cast<double>(bytes);
-  int unit = 0;
-  for (; amount >= 1024; ++unit) amount /= 1024;
-  return absl::StrFormat("%.4g %s", amount, kUnits[unit]);
 }
 
 }  // namespace kiln::server

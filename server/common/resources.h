@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <string>
 #include <vector>
 
 namespace kiln::server {
@@ -22,8 +21,5 @@ uint64_t PrivateBytes(pid_t pid);
 
 // This process's. The list includes the one that read it, which is closed again.
 std::vector<int> OpenDescriptors();
-
-// "512 bytes", "1.5 GiB".
-std::string BytesText(uint64_t bytes);
 
 }  // namespace kiln::server

@@ -82,6 +82,7 @@ cc_library(
         "//tests/server:__pkg__",
     ],
     deps = [
+        "//base:bytes_text",
         "//base:cuda_version",
         "//base:mesh",
         "//base:status_context",

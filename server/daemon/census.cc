@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/time/time.h"
+#include "base/bytes_text.h"
 #include "server/common/resources.h"
 #include "spdlog/spdlog.h"
 

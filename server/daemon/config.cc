@@ -7,6 +7,7 @@
 #include "base/command_line/examples.h"
 #include "base/status_macros.h"
 #include "base/version.h"
+#include "server/common/resources.h"
 #include "server/daemon/settings.h"
 
 namespace kiln::server {

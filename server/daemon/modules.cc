@@ -8,10 +8,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/bytes_text.h"
 #include "base/status_macros.h"
 #include "core/runtime/plan.h"
 #include "server/common/hash.h"
-#include "server/common/resources.h"
 #include "server/daemon/kernel_set.h"
 #include "server/daemon/module_description.h"
 #include "server/daemon/parallel.h"

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/bytes_text.h"
 #include "base/status_macros.h"
-#include "server/common/resources.h"
 #include "server/daemon/host_tensor.h"
 
 namespace kiln::server {

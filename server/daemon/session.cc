@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/bytes_text.h"
 #include "base/status_macros.h"
 #include "core/runtime/signature.h"
-#include "server/common/resources.h"
 #include "server/common/stopwatch.h"
 #include "server/daemon/target.h"
 #include "spdlog/spdlog.h"

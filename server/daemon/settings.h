@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
-#include "server/common/resources.h"
+#include "base/bytes_text.h"
 #include "server/daemon/toml_file.h"
 
 namespace kiln::server {

@@ -83,6 +83,7 @@ cc_library(
         ":cpu_context",
         ":linker",
         ":thread_pool",
+        "//base:bytes_text",
         "//base:status_context",
         "//base/mailbox",
         "//core/interpreter:kernel",

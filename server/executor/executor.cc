@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/bytes_text.h"
 #include "base/status_context.h"
 #include "base/status_macros.h"
 #include "core/runtime/signature.h"
-#include "server/common/resources.h"
 #include "server/executor/ceilings.h"
 #include "server/executor/shard_call.h"
 

@@ -17,6 +17,7 @@ cc_library(
         "//tests/server:__pkg__",
     ],
     deps = [
+        "//base:bytes_text",
         "//base:cuda_version",
         "//base:status_macros",
         "//proto:cache",

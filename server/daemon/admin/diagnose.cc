@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "base/bytes_text.h"
 #include "base/cuda_version.h"
-#include "server/common/resources.h"
 
 namespace kiln::server {
 namespace {

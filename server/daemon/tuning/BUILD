@@ -7,6 +7,7 @@ cc_library(
         "//tests/server:__pkg__",
     ],
     deps = [
+        "//base:bytes_text",
         "//base:status_macros",
         "//core/ir:type",
         "//core/runtime:layout",

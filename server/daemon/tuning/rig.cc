@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/bytes_text.h"
 #include "base/status_macros.h"
 #include "core/runtime/signature.h"
-#include "server/common/resources.h"
 
 namespace kiln::server {
 namespace {

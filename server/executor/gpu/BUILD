@@ -54,6 +54,7 @@ cc_library(
     ],
     deps = [
         ":device",
+        "//base:bytes_text",
         "//base:status_macros",
         "//core/runtime:cuda_driver",
         "//server/common",

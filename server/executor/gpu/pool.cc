@@ -1,8 +1,8 @@
 #include "server/executor/gpu/pool.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/bytes_text.h"
 #include "base/status_macros.h"
-#include "server/common/resources.h"
 
 namespace kiln::gpu {
 namespace {
@@ -39,7 +39,7 @@ absl::StatusOr<DevicePointer> Pool::AllocateAfresh(uint64_t bytes) {
     result = driver_.cuMemAlloc(&storage, size);
   }
   KILN_RETURN_IF_ERROR(
-      driver_.Check(result, absl::StrCat("allocate ", server::BytesText(bytes), " on the GPU")));
+      driver_.Check(result, absl::StrCat("allocate ", BytesText(bytes), " on the GPU")));
   in_use_[storage] = size;
   return storage;
 }

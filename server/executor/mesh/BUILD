@@ -28,6 +28,7 @@ cc_library(
     visibility = ["//server/executor:__pkg__"],
     deps = [
         ":enclosure",
+        "//base:bytes_text",
         "//proto:internal",
         "//server/common",
         "//server/common:confinement",

@@ -13,8 +13,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/bytes_text.h"
 #include "base/status_macros.h"
-#include "server/common/resources.h"
 #include "server/common/text.h"
 #include "server/executor/mesh/enclosure.h"
 

@@ -7,8 +7,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/bytes_text.h"
 #include "base/status_macros.h"
-#include "server/common/resources.h"
 
 namespace kiln::server {
 namespace {
