@@ -15,7 +15,7 @@ kiln_proto_library(
 
 kiln_proto_library(
     name = "service",
-    grpc = True,
+    stubs = True,
     deps = [
         "inspect",
         "kernel",
@@ -24,7 +24,6 @@ kiln_proto_library(
 
 kiln_proto_library(
     name = "cache",
-    grpc = True,
     deps = [
         "inspect",
         "kernel",

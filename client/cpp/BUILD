@@ -112,6 +112,7 @@ cc_library(
         "//proto:tune",
         "@deps//:crypto",
         "@deps//:dlpack",
+        "@deps//:grpc",
         "@deps//:zlib",
     ],
 )

@@ -7,7 +7,7 @@ cc_binary(
 cc_binary(
     name = "empty_service",
     srcs = ["empty_service.cc"],
-    deps = ["//proto:service"],
+    deps = ["//proto:service_stubs"],
 )
 
 cc_binary(

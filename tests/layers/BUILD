@@ -35,11 +35,25 @@ layer(
 )
 
 layer(
+    name = "only_the_frontend_has_a_transport",
+    never = [
+        "@deps//:grpc",
+        "@deps//:httplib",
+    ],
+    targets = [
+        "//server/daemon/admin",
+        "//server/daemon/dashboard",
+        "//server/daemon/tuning",
+    ],
+)
+
+layer(
     name = "children_have_no_network_or_cache",
     never = [
         "//client",
         "//server/cache",
         "//server/daemon",
+        "@deps//:grpc",
         "@deps//:hiredis",
         "@deps//:httplib",
     ],
@@ -55,6 +69,7 @@ layer(
         "//base/mailbox",
         "//client",
         "//server",
+        "@deps//:grpc",
         "@deps//:spdlog",
     ],
     targets = [

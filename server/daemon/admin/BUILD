@@ -14,7 +14,7 @@ cc_library(
     ],
     visibility = [
         "//server/daemon:__subpackages__",
-        "//tests/server:__pkg__",
+        "//tests/layers:__pkg__",
     ],
     deps = [
         "//base:bytes_text",

@@ -1,4 +1,7 @@
-package(default_visibility = ["//server/daemon:__subpackages__"])
+package(default_visibility = [
+    "//server/daemon:__subpackages__",
+    "//tests/layers:__pkg__",
+])
 
 cc_library(
     name = "dashboard",

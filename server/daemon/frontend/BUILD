@@ -94,6 +94,7 @@ cc_library(
         "//server/daemon/dashboard",
         "//server/daemon/dashboard:page",
         "//server/daemon/tuning",
+        "@deps//:grpc",
         "@deps//:grpc_reflection",
         "@deps//:httplib",
         "@deps//:rapidjson",

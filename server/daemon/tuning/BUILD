@@ -4,6 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = [
         "//server/daemon:__subpackages__",
+        "//tests/layers:__pkg__",
         "//tests/server:__pkg__",
     ],
     deps = [
