@@ -19,6 +19,12 @@ cc_library(
 )
 
 cc_library(
+    name = "ticket",
+    hdrs = ["ticket.h"],
+    visibility = ["//visibility:public"],
+)
+
+cc_library(
     name = "host_cpu",
     hdrs = ["host_cpu.h"],
     visibility = ["//visibility:public"],

@@ -83,6 +83,7 @@ cc_binary(
         "//base:mesh",
         "//base:status_context",
         "//base:status_macros",
+        "//base:ticket",
         "//base:version",
         "//base/command_line",
         "//client/cpp:client",

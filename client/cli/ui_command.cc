@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
@@ -13,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "base/ticket.h"
 #include "client/cli/commands.h"
 #include "client/cpp/client.h"
 #include "kiln/v1/dashboard.pb.h"
@@ -38,7 +38,7 @@ bool IsPlainLink(std::string_view link) {
 
 // Only the browser knows when it has read its page, so each run removes those that have expired.
 void RemoveOldPages(const std::filesystem::path& folder) {
-  const auto expiry = std::filesystem::file_time_type::clock::now() - std::chrono::minutes(5);
+  const auto expiry = std::filesystem::file_time_type::clock::now() - kTicketLife;
   std::error_code ignored;
   for (const auto& file : std::filesystem::directory_iterator(folder, ignored)) {
     const std::string name = file.path().filename();

@@ -22,6 +22,7 @@ cc_library(
     ],
     deps = [
         "//base:status_macros",
+        "//base:ticket",
         "//server/common",
         "//server/common:hash",
         "//server/daemon",

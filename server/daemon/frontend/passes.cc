@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/ticket.h"
 #include "server/common/hash.h"
 
 namespace kiln::server {
 namespace {
 
-constexpr absl::Duration kTicketLife = absl::Minutes(5);
 constexpr size_t kMostSecrets = 256;
 
 }  // namespace
@@ -28,7 +28,8 @@ std::string Passes::IssueTicket(std::string tenant) {
 std::optional<std::string> Passes::Redeem(std::string_view ticket) {
   const absl::MutexLock lock(mutex_);
   const auto found = std::ranges::find(tickets_, Hash({ticket}), &Secret::hash);
-  if (found == tickets_.end() || found->age.Elapsed() > kTicketLife) return std::nullopt;
+  if (found == tickets_.end() || found->age.Elapsed() > absl::FromChrono(kTicketLife))
+    return std::nullopt;
   std::string tenant = std::move(found->tenant);
   tickets_.erase(found);
   return Issue(std::move(tenant), passes_);
