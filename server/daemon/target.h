@@ -16,7 +16,7 @@ absl::StatusOr<std::string> NormalizeTarget(std::string_view spelling);
 // Whether NVRTC compiles for a normal target.
 bool IsGpuTarget(std::string_view target);
 
-// Fills in the defaults for a normal target, and drops fields that this build does not know.
+// Fills in the defaults for a normal target. UNIMPLEMENTED if a field is of a newer build.
 absl::StatusOr<v1::Options> NormalizeOptions(const v1::Options& options, std::string_view target);
 
 }  // namespace kiln::server
