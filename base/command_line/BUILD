@@ -7,7 +7,7 @@ cc_library(
     ],
     visibility = [
         "//client/cli:__pkg__",
-        "//server/daemon:__pkg__",
+        "//server/daemon/config:__pkg__",
     ],
     deps = [
         "@deps//:absl",

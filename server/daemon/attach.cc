@@ -15,7 +15,7 @@
 #include "absl/time/clock.h"
 #include "base/status_macros.h"
 #include "server/common/resources.h"
-#include "server/daemon/address.h"
+#include "server/daemon/config/address.h"
 
 namespace kiln::server {
 namespace {

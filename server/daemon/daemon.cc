@@ -51,15 +51,6 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const Config& config,
   }
   std::unique_ptr<Daemon> daemon(new Daemon(config, installation, std::move(cluster)));
   KILN_RETURN_IF_ERROR(daemon->executors_.Start());
-  daemon->modules_ = std::make_unique<Modules>(daemon->cache_, daemon->compiler_, daemon->metrics_,
-                                               daemon->executors_, config.max_source);
-  daemon->services_ = std::make_unique<SessionServices>(
-      *daemon->modules_, daemon->executors_, daemon->metrics_, config.session,
-      MeshPolicy{.toolchain = daemon->compiler_.toolchain(),
-                 .threads = daemon->host().threads(),
-                 .network = config.mesh_network,
-                 .has_tenants = config.access.has_tokens()});
-  daemon->sessions_ = std::make_unique<Sessions>(*daemon->services_);
   return daemon;
 }
 
@@ -82,10 +73,10 @@ v1::StatusResponse Daemon::Status() {
   status.set_digests(compiler_.digests());
   status.set_running_jobs(workers_.running());
   status.set_queued_jobs(workers_.waiting());
-  sessions_->CountLentLaunches();
-  status.set_launches(services_->launches);
-  status.set_executors_lost(services_->executors_lost);
-  status.set_sessions(sessions_->size());
+  sessions_.CountLentLaunches();
+  status.set_launches(services_.launches);
+  status.set_executors_lost(services_.executors_lost);
+  status.set_sessions(sessions_.size());
   return status;
 }
 
@@ -103,15 +94,15 @@ std::string Daemon::RenderMetrics() {
 }
 
 absl::Status Daemon::Readiness() const {
-  return services_->draining ? absl::UnavailableError("the daemon is draining")
-                             : executors_.health();
+  return services_.draining ? absl::UnavailableError("the daemon is draining")
+                            : executors_.health();
 }
 
 void Daemon::Tick() {
   cache_.Sync();
   workers_.Tend();
   executors_.CheckSpare();
-  sessions_->EndOrphans();
+  sessions_.EndOrphans();
   // Or the buffers of the largest source or transfer would stay resident for good.
   malloc_trim(0);
 }

@@ -7,16 +7,16 @@
 #include "kiln/v1/service.pb.h"
 #include "server/cache/cache.h"
 #include "server/common/stopwatch.h"
-#include "server/daemon/caching_compiler.h"
-#include "server/daemon/child.h"
-#include "server/daemon/config.h"
-#include "server/daemon/executor_pool.h"
-#include "server/daemon/metrics.h"
-#include "server/daemon/modules.h"
-#include "server/daemon/program.h"
-#include "server/daemon/rebuilder.h"
-#include "server/daemon/sessions.h"
-#include "server/daemon/worker_pool.h"
+#include "server/daemon/children/child.h"
+#include "server/daemon/children/executor_pool.h"
+#include "server/daemon/children/installation.h"
+#include "server/daemon/children/worker_pool.h"
+#include "server/daemon/config/config.h"
+#include "server/daemon/metrics/metrics.h"
+#include "server/daemon/modules/caching_compiler.h"
+#include "server/daemon/modules/modules.h"
+#include "server/daemon/modules/rebuilder.h"
+#include "server/daemon/sessions/sessions.h"
 
 namespace kiln::server {
 
@@ -30,18 +30,18 @@ class Daemon {
   const Config& config() const { return config_; }
   Cache& cache() { return cache_; }
   CachingCompiler& compiler() { return compiler_; }
-  Modules& modules() { return *modules_; }
-  Sessions& sessions() { return *sessions_; }
+  Modules& modules() { return modules_; }
+  Sessions& sessions() { return sessions_; }
   Tunings& tunings() { return tunings_; }
   // One call tunes at a time, since two would spoil each other's times.
   FairQueue& tuning_turns() { return tuning_turns_; }
   Metrics& metrics() { return metrics_; }
+  ExecutorPool& executors() { return executors_; }
   const v1::HostReport& host() const { return executors_.host(); }
 
   // All but the address and `cuda`.
   v1::StatusResponse Status();
   v1::CudaStatus CudaStatus();
-  absl::StatusOr<v1::HostReport> SurveyMeshes() { return executors_.SurveyMeshes(); }
   std::string RenderMetrics();
   // Why new work should go elsewhere, if it should. The cluster's store has no say in it.
   absl::Status Readiness() const;
@@ -68,10 +68,12 @@ class Daemon {
   FairQueue tuning_turns_{1, config_.compile.max_queue};
   CachingCompiler compiler_;
   Rebuilder rebuilder_;
-  // Set by Start, since they need the first executor's report.
-  std::unique_ptr<Modules> modules_;
-  std::unique_ptr<SessionServices> services_;
-  std::unique_ptr<Sessions> sessions_;
+  Modules modules_{cache_, compiler_, metrics_, executors_, config_.max_source};
+  SessionServices services_{modules_, executors_, metrics_, config_.session,
+                            MeshPolicy{.toolchain = compiler_.toolchain(),
+                                       .network = config_.mesh_network,
+                                       .has_tenants = config_.access.has_tokens()}};
+  Sessions sessions_{services_};
 };
 
 }  // namespace kiln::server

@@ -13,13 +13,13 @@
 #include <variant>
 
 #include "base/status_macros.h"
-#include "server/daemon/address.h"
 #include "server/daemon/attach.h"
-#include "server/daemon/config.h"
+#include "server/daemon/children/installation.h"
+#include "server/daemon/config/address.h"
+#include "server/daemon/config/config.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/frontend/grpc_server.h"
 #include "server/daemon/frontend/logging.h"
-#include "server/daemon/program.h"
 #include "spdlog/spdlog.h"
 
 namespace kiln::server {

@@ -26,8 +26,9 @@ cc_test(
         "//server/cache",
         "//server/common",
         "//server/common:hash",
-        "//server/daemon",
+        "//server/daemon/config",
         "//server/daemon/frontend:access",
+        "//server/daemon/requests",
         "//server/executor:cpu_context",
         "@deps//:gtest",
     ],
@@ -45,6 +46,8 @@ cc_test(
     deps = [
         ":temporary_directory",
         "//server/daemon",
+        "//server/daemon/modules",
+        "//server/daemon/sessions",
         "@deps//:gtest",
     ],
 )
@@ -61,6 +64,7 @@ cc_test(
     deps = [
         ":temporary_directory",
         "//server/daemon",
+        "//server/daemon/modules",
         "//server/daemon/tuning",
         "@deps//:gtest",
     ],

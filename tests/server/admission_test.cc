@@ -16,9 +16,9 @@
 #include "gtest/gtest.h"
 #include "kiln/v1/service.pb.h"
 #include "server/cache/single_flight.h"
-#include "server/daemon/fair_queue.h"
 #include "server/daemon/frontend/expansion.h"
 #include "server/daemon/frontend/rate_limit.h"
+#include "server/daemon/requests/fair_queue.h"
 
 namespace kiln::server {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
+#include "server/daemon/modules/inspection.h"
 #include "tests/server/daemon_fixture.h"
 
 namespace kiln::server {
@@ -95,7 +96,7 @@ class Module:
   options_.set_opt(1);
   v1::FormatRequest request;
   request.set_handle(Compile(source, "llvm").handle());
-  const v1::FormatResponse written = daemon_->modules().Format(request, Caller()).value();
+  const v1::FormatResponse written = Format(daemon_->modules(), request, Caller()).value();
   EXPECT_EQ(written.target(), "cpu");
   EXPECT_EQ(written.options().opt(), 1);
   EXPECT_EQ(Compile(written.formatted().data()).handle(), request.handle());
@@ -183,7 +184,7 @@ TEST_F(ModulesTest, ShowPrintsOneFunctionOrAll) {
   v1::ShowRequest request;
   request.set_handle(Compile(ModuleSource({1, 2})).handle());
   request.set_stage("script");
-  const auto show = [&] { return daemon_->modules().Show(request, Caller()); };
+  const auto show = [&] { return Show(daemon_->modules(), request, Caller()); };
   EXPECT_THAT(show()->text(), testing::AllOf(HasSubstr("def f0"), HasSubstr("def f1")));
   request.set_kernel("f1");
   EXPECT_THAT(show()->text(), testing::AllOf(Not(HasSubstr("def f0")), HasSubstr("def f1")));

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "gmock/gmock.h"
+#include "server/daemon/modules/stored.h"
 #include "tests/server/daemon_fixture.h"
 
 namespace kiln::server {

@@ -1,4 +1,4 @@
-#include "server/daemon/session.h"
+#include "server/daemon/sessions/session.h"
 
 #include <array>
 #include <atomic>

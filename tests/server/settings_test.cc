@@ -9,10 +9,10 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "server/common/resources.h"
-#include "server/daemon/address.h"
-#include "server/daemon/config.h"
+#include "server/daemon/config/address.h"
+#include "server/daemon/config/config.h"
 #include "server/daemon/frontend/tokens.h"
-#include "server/daemon/target.h"
+#include "server/daemon/requests/target.h"
 #include "tests/server/temporary_directory.h"
 
 namespace kiln::server {

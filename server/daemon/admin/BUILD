@@ -1,19 +1,13 @@
 cc_library(
     name = "admin",
-    srcs = [
-        "diagnose.cc",
-        "explain.cc",
-        "inventory.cc",
-        "selection.cc",
-        "selection.h",
-    ],
-    hdrs = [
-        "diagnose.h",
-        "explain.h",
-        "inventory.h",
-    ],
+    srcs = glob(["*.cc"]) + ["selection.h"],
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["selection.h"],
+    ),
     visibility = [
-        "//server/daemon:__subpackages__",
+        "//server/daemon/dashboard:__pkg__",
+        "//server/daemon/frontend:__pkg__",
         "//tests/layers:__pkg__",
     ],
     deps = [
@@ -21,10 +15,11 @@ cc_library(
         "//base:cuda_version",
         "//base:status_macros",
         "//proto:cache",
+        "//proto:service",
         "//server/cache",
-        "//server/common",
         "//server/common:hash",
         "//server/daemon",
+        "//server/daemon/modules",
         "@deps//:spdlog",
     ],
 )

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/bytes_text.h"
 #include "base/cuda_version.h"
+#include "server/daemon/modules/inspection.h"
 
 namespace kiln::server {
 namespace {
@@ -21,7 +22,7 @@ Outcome Warning(const auto&... words) { return {v1::VERDICT_WARNING, absl::StrCa
 Outcome Failure(const auto&... words) { return {v1::VERDICT_FAILURE, absl::StrCat(words...)}; }
 
 Outcome CheckCompiler(Daemon& daemon, const Caller& caller) {
-  const absl::Status status = daemon.modules().ListOperators(caller).status();
+  const absl::Status status = ListOperators(daemon.modules(), caller).status();
   if (RetryDelay(status)) return Warning(status.message());
   if (!status.ok()) return Failure(status.message(), "; see the daemon's log");
   return Fine(daemon.compiler().workers(), " workers, toolchain ",
@@ -63,7 +64,7 @@ Outcome CheckConfinement(const v1::HostReport& host) {
 }
 
 Outcome CheckMeshes(Daemon& daemon) {
-  const absl::StatusOr<v1::HostReport> member = daemon.SurveyMeshes();
+  const absl::StatusOr<v1::HostReport> member = daemon.executors().SurveyMeshes();
   if (!member.ok()) return Warning("none: ", member.status().message());
   const std::string& network = daemon.config().mesh_network;
   const std::string text = absl::StrCat(

@@ -13,7 +13,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/status_macros.h"
-#include "server/daemon/known_kernels.h"
+#include "server/daemon/modules/known_kernels.h"
+#include "server/daemon/modules/stored.h"
 
 namespace kiln::server {
 namespace {
@@ -169,8 +170,7 @@ class Explainer {
     if (ir == nullptr) return comparison;
     v1::WorkerJob job;
     *job.mutable_contrast()->mutable_a() = function;
-    job.mutable_contrast()->mutable_b()->set_ir(*ir);
-    *job.mutable_contrast()->mutable_b()->mutable_names() = cached.names();
+    (*job.mutable_contrast()->mutable_b() = FunctionOf(cached)).set_ir(*ir);
     KILN_RETURN_IF_ERROR(compiler_.Ask(job, comparison, caller_));
     return comparison;
   }

@@ -11,6 +11,7 @@
 #include "base/status_macros.h"
 #include "server/common/hash.h"
 #include "server/daemon/admin/selection.h"
+#include "server/daemon/modules/stored.h"
 #include "spdlog/spdlog.h"
 
 namespace kiln::server {
@@ -47,14 +48,6 @@ bool Matches(const v1::Entry& entry, std::string_view search) {
            absl::StrContainsIgnoreCase(entry.kernel().name(), word) ||
            absl::StrContainsIgnoreCase(entry.kernel().target(), word);
   });
-}
-
-// Empty if the content is missing or is something else.
-template <typename Message>
-Message Parsed(const Blob& content) {
-  Message message;
-  if (content == nullptr || !message.ParseFromString(*content)) message.Clear();
-  return message;
 }
 
 }  // namespace
@@ -129,10 +122,7 @@ v1::WorkerJob::PrintJob Inventory::FunctionsOf(const EntryId& id) {
   if (id.kind == EntryKind::kModule) {
     *job.mutable_functions() = Parsed<v1::Manifest>(content).module().functions();
   } else if (id.kind == EntryKind::kKernel) {
-    const auto kernel = Parsed<v1::StoredKernel>(content);
-    v1::CanonicalFunction& function = *job.add_functions();
-    function.set_digest(kernel.facts().digest());
-    *function.mutable_names() = kernel.names();
+    *job.add_functions() = FunctionOf(Parsed<v1::StoredKernel>(content));
   } else if (id.kind == EntryKind::kFunction) {
     job.add_functions()->set_digest(id.hash);
   }

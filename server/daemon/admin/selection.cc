@@ -12,7 +12,7 @@
 #include "absl/time/clock.h"
 #include "base/status_macros.h"
 #include "server/common/hash.h"
-#include "server/daemon/known_kernels.h"
+#include "server/daemon/modules/known_kernels.h"
 
 namespace kiln::server {
 namespace {

@@ -5,7 +5,7 @@
 #include "absl/status/statusor.h"
 #include "kiln/v1/cache.pb.h"
 #include "server/cache/cache.h"
-#include "server/daemon/caching_compiler.h"
+#include "server/daemon/modules/caching_compiler.h"
 
 namespace kiln::server {
 

@@ -27,6 +27,9 @@ cc_library(
         "//server/common:hash",
         "//server/daemon",
         "//server/daemon/admin",
+        "//server/daemon/config",
+        "//server/daemon/modules",
+        "//server/daemon/sessions",
     ],
 )
 

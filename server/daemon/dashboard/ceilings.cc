@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "server/daemon/executor_link.h"
+#include "server/daemon/sessions/executor_link.h"
 
 namespace kiln::server {
 namespace {
@@ -37,7 +37,7 @@ absl::StatusOr<v1::MeasureResponse> Ceilings::Measure(const v1::MeasureRequest& 
 absl::StatusOr<v1::MeasureResponse> Ceilings::AskExecutor(Place place, const Caller& caller) {
   KILN_ASSIGN_OR_RETURN(const Scoped session, daemon_.sessions().Reserve(caller.tenant));
   KILN_ASSIGN_OR_RETURN(std::unique_ptr<Child> process,
-                        daemon_.sessions().services().executors.Take(place, kMemoryLimit, nullptr));
+                        daemon_.executors().Take(place, kMemoryLimit, {}));
   process->WorkFor(caller.tenant);
   v1::ExecutorRequest request;
   request.set_measure(daemon_.host().threads());

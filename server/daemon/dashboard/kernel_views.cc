@@ -9,7 +9,8 @@
 #include "core/runtime/signature.h"
 #include "server/common/hash.h"
 #include "server/daemon/admin/explain.h"
-#include "server/daemon/refusals.h"
+#include "server/daemon/modules/refusals.h"
+#include "server/daemon/modules/stored.h"
 
 namespace kiln::server {
 namespace {
@@ -29,12 +30,10 @@ absl::StatusOr<Subject> Find(Cache& cache, const std::string& key) {
   if (stored == nullptr || !subject.stored.ParseFromString(*stored)) {
     return absl::NotFoundError("the kernel is unknown or has been evicted");
   }
-  const std::string& digest = subject.stored.facts().digest();
-  const Blob ir = cache.Peek({EntryKind::kFunction, digest}).blob;
+  subject.function = FunctionOf(subject.stored);
+  const Blob ir = cache.Peek({EntryKind::kFunction, subject.function.digest()}).blob;
   if (ir == nullptr) return absl::NotFoundError("the kernel's function has been evicted");
-  subject.function.set_digest(digest);
   subject.function.set_ir(*ir);
-  *subject.function.mutable_names() = subject.stored.names();
   return subject;
 }
 

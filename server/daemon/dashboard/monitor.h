@@ -8,7 +8,7 @@
 #include "absl/synchronization/mutex.h"
 #include "kiln/v1/dashboard.pb.h"
 #include "server/common/stopwatch.h"
-#include "server/daemon/address.h"
+#include "server/daemon/config/address.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/dashboard/roster.h"
 

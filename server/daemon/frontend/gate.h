@@ -15,11 +15,11 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server_context.h"
 #include "server/common/stopwatch.h"
-#include "server/daemon/caller.h"
-#include "server/daemon/config.h"
+#include "server/daemon/config/config.h"
 #include "server/daemon/frontend/rate_limit.h"
 #include "server/daemon/frontend/tokens.h"
-#include "server/daemon/metrics.h"
+#include "server/daemon/metrics/metrics.h"
+#include "server/daemon/requests/caller.h"
 
 namespace kiln::server {
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "server/daemon/address.h"
+#include "server/daemon/config/address.h"
 #include "server/daemon/daemon.h"
 
 namespace kiln::server {

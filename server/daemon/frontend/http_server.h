@@ -6,8 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/daemon/address.h"
-#include "server/daemon/config.h"
+#include "server/daemon/config/address.h"
+#include "server/daemon/config/config.h"
 
 namespace kiln::server {
 

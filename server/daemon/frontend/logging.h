@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/daemon/config.h"
+#include "server/daemon/config/config.h"
 
 namespace kiln::server {
 

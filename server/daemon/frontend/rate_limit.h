@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "server/daemon/caller.h"
+#include "server/daemon/requests/caller.h"
 
 namespace kiln::server {
 

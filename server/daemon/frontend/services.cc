@@ -9,7 +9,8 @@
 #include "server/daemon/admin/inventory.h"
 #include "server/daemon/dashboard/kernel_views.h"
 #include "server/daemon/frontend/session_stream.h"
-#include "server/daemon/libraries.h"
+#include "server/daemon/modules/inspection.h"
+#include "server/daemon/modules/libraries.h"
 #include "server/daemon/tuning/tune.h"
 
 // The call NAME, whose Method has the remaining fields. `answer` may use the lambda's parameters.
@@ -60,10 +61,10 @@ std::unique_ptr<GatedService> MakeKilnService(Daemon& daemon, Gate& gate, const 
   KILN_UNARY(Compile, modules.Compile(request, caller), .rights = kCompile, .web = true);
   KILN_UNARY(Digest, modules.Digest(request, caller), .rights = kCompile);
   KILN_UNARY(Open, modules.Open(request.handle(), caller), .rights = kCompile | kLaunch);
-  KILN_UNARY(Show, modules.Show(request, caller), .rights = kCompile, .web = true);
-  KILN_UNARY(Format, modules.Format(request, caller), .rights = kEveryRight);
-  KILN_UNARY(Compare, modules.Compare(request, caller), .rights = kCompile);
-  KILN_UNARY(ListOperators, modules.ListOperators(caller), .rights = kCompile);
+  KILN_UNARY(Show, Show(modules, request, caller), .rights = kCompile, .web = true);
+  KILN_UNARY(Format, Format(modules, request, caller), .rights = kEveryRight);
+  KILN_UNARY(Compare, Compare(modules, request, caller), .rights = kCompile);
+  KILN_UNARY(ListOperators, ListOperators(modules, caller), .rights = kCompile);
   KILN_UNARY(Run, daemon.sessions().Run(request, caller), .rights = kLaunch);
   KILN_UNARY(Cancel, Cancel(daemon, request), .rights = kLaunch, .free = true);
   KILN_UNARY(Progress, modules.progress().Read(caller.tenant, request.request_id()), .free = true);
@@ -114,7 +115,7 @@ std::unique_ptr<GatedService> MakeLibraryService(Daemon& daemon, Gate& gate) {
       {"Link", kCompile}, [&](auto& stream, const Caller& caller) {
         v1::LinkRequest request;
         if (!stream.Receive(request)) return CallerGone();
-        return LinkLibrary(daemon, request, caller,
+        return LinkLibrary(daemon.modules(), request, caller,
                            [&](const v1::LinkResponse& response) { return stream.Send(response); });
       });
   return service;

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "server/daemon/address.h"
+#include "server/daemon/config/address.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/dashboard/ceilings.h"
 #include "server/daemon/dashboard/monitor.h"

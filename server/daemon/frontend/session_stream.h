@@ -2,7 +2,7 @@
 
 #include "absl/status/status.h"
 #include "server/daemon/frontend/gated_service.h"
-#include "server/daemon/sessions.h"
+#include "server/daemon/sessions/sessions.h"
 
 namespace kiln::server {
 

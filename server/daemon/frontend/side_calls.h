@@ -7,7 +7,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/common/descriptor.h"
 #include "server/daemon/frontend/gate.h"
-#include "server/daemon/modules.h"
+#include "server/daemon/modules/modules.h"
 
 namespace kiln::server {
 

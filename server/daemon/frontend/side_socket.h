@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "server/common/descriptor.h"
 #include "server/daemon/frontend/side_calls.h"
-#include "server/daemon/sessions.h"
+#include "server/daemon/sessions/sessions.h"
 
 namespace kiln::server {
 

@@ -8,7 +8,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "server/common/stopwatch.h"
-#include "server/daemon/config.h"
+#include "server/daemon/config/config.h"
 #include "server/daemon/frontend/tls_files.h"
 
 namespace kiln::server {

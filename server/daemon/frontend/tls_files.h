@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "server/daemon/config.h"
+#include "server/daemon/config/config.h"
 
 namespace kiln::server {
 

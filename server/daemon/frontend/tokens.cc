@@ -14,7 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status_macros.h"
 #include "server/common/hash.h"
-#include "server/daemon/toml_file.h"
+#include "server/daemon/config/toml_file.h"
 #include "spdlog/spdlog.h"
 
 namespace kiln::server {

@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "server/daemon/config.h"
+#include "server/daemon/config/config.h"
 
 namespace kiln::server {
 

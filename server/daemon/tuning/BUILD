@@ -3,7 +3,7 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = [
-        "//server/daemon:__subpackages__",
+        "//server/daemon/frontend:__pkg__",
         "//tests/layers:__pkg__",
         "//tests/server:__pkg__",
     ],
@@ -14,10 +14,14 @@ cc_library(
         "//core/runtime:layout",
         "//core/runtime:plan",
         "//core/runtime:signature",
+        "//proto:service",
         "//proto:tune",
         "//server/common",
         "//server/common:hash",
         "//server/daemon",
+        "//server/daemon/modules",
+        "//server/daemon/requests",
+        "//server/daemon/sessions",
         "@deps//:spdlog",
     ],
 )

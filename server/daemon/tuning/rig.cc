@@ -8,6 +8,7 @@
 #include "base/bytes_text.h"
 #include "base/status_macros.h"
 #include "core/runtime/signature.h"
+#include "server/daemon/modules/stored.h"
 
 namespace kiln::server {
 namespace {
@@ -21,20 +22,6 @@ constexpr double kMostRuns = 1000;
 // A kernel hangs if it takes this many times as long as the reference, and some more.
 constexpr double kSlowest = 20;
 constexpr absl::Duration kLeastPatience = absl::Seconds(1);
-
-absl::Status ToStatus(const v1::SessionError& error) {
-  switch (error.kind()) {
-    case v1::ERROR_KIND_BAD_ARGUMENT:
-    case v1::ERROR_KIND_LOAD_FAILED:
-      return absl::InvalidArgumentError(error.message());
-    case v1::ERROR_KIND_DEADLINE:
-      return absl::DeadlineExceededError(error.message());
-    case v1::ERROR_KIND_OUT_OF_MEMORY:
-      return absl::ResourceExhaustedError(error.message());
-    default:
-      return absl::AbortedError(error.message());
-  }
-}
 
 absl::Status OutOfTime() { return absl::DeadlineExceededError("the budget ran out"); }
 
@@ -57,7 +44,11 @@ absl::Status Rig::Execute(v1::SessionRequest commands, Listener listen) {
   absl::Status status = CallerGone();
   const auto hear = [&](const v1::Reply& reply) {
     if (!reply.has_done()) return listen(reply);
-    status = reply.done().has_error() ? ToStatus(reply.done().error()) : absl::OkStatus();
+    status = StatusOf(reply.done());
+    // The kernel does not suit this machine, so no other inputs would help.
+    if (reply.done().error().kind() == v1::ERROR_KIND_LOAD_FAILED) {
+      status = absl::InvalidArgumentError(status.message());
+    }
   };
   listener_.emplace(hear);
   commands.add_commands()->mutable_wait();

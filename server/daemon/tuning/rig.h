@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/common/stopwatch.h"
-#include "server/daemon/session.h"
+#include "server/daemon/sessions/session.h"
 #include "server/daemon/tuning/elements.h"
 #include "server/daemon/tuning/workload.h"
 

@@ -8,8 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "core/runtime/signature.h"
-#include "server/daemon/host_tensor.h"
-#include "server/daemon/kernel_set.h"
+#include "server/daemon/modules/kernel_set.h"
+#include "server/daemon/modules/stored.h"
+#include "server/daemon/requests/host_tensor.h"
 
 namespace kiln::server {
 namespace {

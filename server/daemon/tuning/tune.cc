@@ -13,8 +13,8 @@
 #include "base/status_macros.h"
 #include "server/common/hash.h"
 #include "server/common/text.h"
-#include "server/daemon/kernel_set.h"
-#include "server/daemon/parallel.h"
+#include "server/daemon/modules/kernel_set.h"
+#include "server/daemon/requests/parallel.h"
 #include "server/daemon/tuning/rig.h"
 #include "server/daemon/tuning/search.h"
 #include "server/daemon/tuning/subjects.h"
@@ -266,27 +266,14 @@ absl::Status CheckTunable(const Daemon& daemon, const v1::TuneRequest& request,
       "same hardware");
 }
 
-// In parallel, and to learn of whatever the target cannot run.
-absl::StatusOr<Diagnostics> CompileWhole(Modules& modules, const v1::TuneRequest& request,
-                                         const Caller& caller) {
-  if (request.has_handle()) {
-    KILN_RETURN_IF_ERROR(modules.Open(request.handle(), caller).status());
-    return Diagnostics();
-  }
-  v1::CompileRequest compile;
-  *compile.mutable_source() = request.source();
-  compile.set_target(request.target());
-  *compile.mutable_options() = request.options();
-  KILN_ASSIGN_OR_RETURN(const v1::CompileResponse compiled, modules.Compile(compile, caller));
-  return compiled.diagnostics();
-}
-
 absl::Status TuneModule(Daemon& daemon, const Modules::Order& order, std::string hardware,
                         const v1::TuneRequest& request, const Caller& caller,
                         v1::TuneResponse& response) {
   KILN_RETURN_IF_ERROR(CheckTunable(daemon, request, order.build));
-  KILN_ASSIGN_OR_RETURN(*response.mutable_diagnostics(),
-                        CompileWhole(daemon.modules(), request, caller));
+  // In parallel, and to learn of whatever the target cannot run.
+  KILN_ASSIGN_OR_RETURN(const v1::CompileResponse compiled,
+                        daemon.modules().CompileOrOpen(request, caller));
+  *response.mutable_diagnostics() = compiled.diagnostics();
   if (!response.diagnostics().empty()) return absl::OkStatus();
   Examples examples = request.arguments();
   KILN_ASSIGN_OR_RETURN(std::vector<Subject> subjects,
@@ -302,12 +289,7 @@ absl::Status TuneModule(Daemon& daemon, const Modules::Order& order, std::string
 
 absl::StatusOr<v1::TuneResponse> Tune(Daemon& daemon, const v1::TuneRequest& request,
                                       const Caller& caller) {
-  Modules& modules = daemon.modules();
-  KILN_ASSIGN_OR_RETURN(
-      const Modules::Order order,
-      request.has_handle()
-          ? modules.OrderFromHandle(request.handle())
-          : modules.OrderFromSource(request.source(), request.target(), request.options(), caller));
+  KILN_ASSIGN_OR_RETURN(const Modules::Order order, daemon.modules().OrderFor(request, caller));
   KILN_ASSIGN_OR_RETURN(std::string hardware, daemon.tunings().HardwareFor(order.build.target));
   v1::TuneResponse response;
   *response.mutable_diagnostics() = order.functions.outline.diagnostics();

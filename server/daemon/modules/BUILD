@@ -1,0 +1,32 @@
+cc_library(
+    name = "modules",
+    srcs = glob(["*.cc"]) + ["module_description.h"],
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["module_description.h"],
+    ),
+    visibility = [
+        "//server/daemon:__subpackages__",
+        "//tests/server:__pkg__",
+    ],
+    deps = [
+        "//base:bytes_text",
+        "//base:cuda_version",
+        "//base:status_context",
+        "//base:status_macros",
+        "//core/runtime:plan",
+        "//core/runtime:signature",
+        "//proto:cache",
+        "//proto:internal",
+        "//proto:kernel",
+        "//proto:library",
+        "//proto:service",
+        "//server/cache",
+        "//server/common",
+        "//server/common:hash",
+        "//server/daemon/children",
+        "//server/daemon/metrics",
+        "//server/daemon/requests",
+        "@deps//:spdlog",
+    ],
+)
