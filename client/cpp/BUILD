@@ -97,6 +97,7 @@ cc_library(
         "//proto:tune",
         "@deps//:crypto",
         "@deps//:dlpack",
+        "@deps//:grpc",
         "@deps//:zlib",
     ],
 )

@@ -1,29 +1,25 @@
 cc_library(
     name = "admin",
-    srcs = [
-        "diagnose.cc",
-        "explain.cc",
-        "inventory.cc",
-        "selection.cc",
-        "selection.h",
-    ],
-    hdrs = [
-        "diagnose.h",
-        "explain.h",
-        "inventory.h",
-    ],
+    srcs = glob(["*.cc"]) + ["selection.h"],
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["selection.h"],
+    ),
     visibility = [
-        "//server/daemon:__subpackages__",
-        "//tests/server:__pkg__",
+        "//server/daemon/dashboard:__pkg__",
+        "//server/daemon/frontend:__pkg__",
+        "//tests/layers:__pkg__",
     ],
     deps = [
+        "//base:bytes_text",
         "//base:cuda_version",
         "//base:status_macros",
         "//proto:cache",
+        "//proto:service",
         "//server/cache",
-        "//server/common",
         "//server/common:hash",
         "//server/daemon",
+        "//server/daemon/modules",
         "@deps//:spdlog",
     ],
 )

@@ -1,4 +1,7 @@
-package(default_visibility = ["//server/daemon:__subpackages__"])
+package(default_visibility = [
+    "//server/daemon:__subpackages__",
+    "//tests/layers:__pkg__",
+])
 
 cc_library(
     name = "dashboard",
@@ -24,6 +27,9 @@ cc_library(
         "//server/common:hash",
         "//server/daemon",
         "//server/daemon/admin",
+        "//server/daemon/config",
+        "//server/daemon/modules",
+        "//server/daemon/sessions",
     ],
 )
 
