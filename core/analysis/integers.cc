@@ -1,6 +1,7 @@
 #include "core/analysis/integers.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <ranges>
 
@@ -26,6 +27,19 @@ Polynomial::Division TakeMultiples(const Polynomial& a, int64_t divisor) {
   const int64_t whole = has_constant ? FloorQuotient(a.terms().back().coefficient, divisor) : 0;
   const auto [quotient, rest] = (a - Polynomial(whole) * divisor).Divide({{}, divisor});
   return {quotient + whole, rest};
+}
+
+// a * b + c over true integers. Absent if a coefficient could wrap.
+std::optional<Polynomial> ExactMulAdd(const Polynomial& a, const Polynomial& b,
+                                      const Polynomial& c) {
+  const auto weight = [](const Polynomial& value) {
+    double sum = 0;
+    for (const Term& term : value.terms()) sum += std::fabs(static_cast<double>(term.coefficient));
+    return sum;
+  };
+  const double most = weight(a) * weight(b) + weight(c);
+  if (most >= static_cast<double>(Interval::kInfinity)) return std::nullopt;
+  return a * b + c;
 }
 
 size_t CountAtoms(const Polynomial& value) {
@@ -142,7 +156,9 @@ bool IntegerFacts::Prove(const Polynomial& value, int steps) {
         return (made->second.op == Op::kMin || made->second.op == Op::kMax) && by_cases(atom);
       }
       if (Bounds(scale).low >= 0) return Prove(rest, steps - 1);
-      return Bounds(scale).high <= 0 && Prove(scale * (extent->second - 1) + rest, steps - 1);
+      if (Bounds(scale).high > 0) return false;
+      const std::optional<Polynomial> at_last_step = ExactMulAdd(scale, extent->second - 1, rest);
+      return at_last_step && Prove(*at_last_step, steps - 1);
     }
   }
   return false;
@@ -154,15 +170,20 @@ bool IntegerFacts::ProveThrough(const Operation& operation, const Polynomial& sc
   const bool grows = Bounds(scale).low >= 0;
   if (!grows && Bounds(scale).high > 0) return false;
   const auto& [op, a, b] = operation;
-  const auto holds_at = [&](const Polynomial& bound) { return Prove(scale * bound + rest, steps); };
+  const auto holds_with = [&](const Polynomial& bound, const Polynomial& addend) {
+    const std::optional<Polynomial> value = ExactMulAdd(scale, bound, addend);
+    return value && Prove(*value, steps);
+  };
+  const auto holds_at = [&](const Polynomial& bound) { return holds_with(bound, rest); };
   if (op == Op::kMin || op == Op::kMax) {
     return grows == (op == Op::kMin) ? holds_at(a) && holds_at(b) : holds_at(a) || holds_at(b);
   }
   if (Bounds(b).low < 1) return false;
   if (op == Op::kFloorMod) return holds_at(grows ? Polynomial(0) : b - 1);
   // b * (a // b) lies between a - (b - 1) and a, and an integer above -1 is at least 0.
-  const Polynomial scaled = scale * (grows ? a - (b - 1) : a) + rest * b + (b - 1);
-  return Bounds(scale).IsFinite() && Bounds(rest * b).IsFinite() && Prove(scaled, steps);
+  const std::optional<Polynomial> scaled_rest = ExactMulAdd(rest, b, b - 1);
+  return scaled_rest && Bounds(scale).IsFinite() && Bounds(*scaled_rest).IsFinite() &&
+         holds_with(grows ? a - (b - 1) : a, *scaled_rest);
 }
 
 bool IntegerFacts::IsBelow(const Polynomial& value, const Polynomial& limit) {
@@ -203,9 +224,10 @@ Polynomial IntegerFacts::FloorDiv(const Polynomial& a, const Polynomial& b) {
     const auto inner = operations_.find(term.factors[0]);
     if (inner == operations_.end() || inner->second.op != Op::kFloorDiv) continue;
     const int64_t first = SmallPositive(inner->second.b);
-    const Polynomial merged = inner->second.a + (rest - Polynomial(term)) * first;
-    if (first != 0 && Bounds(merged).IsFinite()) {
-      return quotient + FloorDiv(merged, first * divisor);
+    const std::optional<Polynomial> merged =
+        ExactMulAdd(rest - Polynomial(term), first, inner->second.a);
+    if (first != 0 && merged && Bounds(*merged).IsFinite()) {
+      return quotient + FloorDiv(*merged, first * divisor);
     }
   }
   return quotient + MakeAtom(Op::kFloorDiv, rest, b);

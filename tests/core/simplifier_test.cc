@@ -7,6 +7,7 @@
 #include "core/analysis/lanes.h"
 #include "core/formats/printer.h"
 #include "core/ir/builder.h"
+#include "core/ir/calls.h"
 
 namespace kiln::test {
 namespace {
@@ -52,12 +53,18 @@ TEST_F(SimplifierTest, ClassifiesLanes) {
 }
 
 Value ValueAt(Expr expr, const NodeMap<Node>& point) {
-  return ValueOf(Rewrite(Substitute(expr, point), [](Node node) {
-    if (!node.Is<Call>()) return node;
-    std::vector<Value> args;
-    for (const Constant arg : node.children()) args.push_back(ValueOf(arg));
-    return MakeConstant(node.store(), Info(Call(node).op()).evaluate(node.type(), args));
-  }));
+  return ValueOf(FoldToConstant(Substitute(expr, point)));
+}
+
+TEST_F(SimplifierTest, ProvesNothingFromACoefficientThatWraps) {
+  const Var i = simplifier_.NewCounter("i", Int(4)), j = simplifier_.NewCounter("j", Int(1 << 30));
+  const NodeMap<Node> point = {{i, Int(2)}, {j, Int(0)}};
+  const auto simplified_value = [&](Expr expr) {
+    return ValueAt(simplifier_.Simplify(expr), point).AsInt();
+  };
+  EXPECT_EQ(simplified_value(Gt(Min(i * (1 << 30), 3) * (int64_t{1} << 40), 0)), 1);
+  EXPECT_EQ(simplified_value(FloorDiv(FloorDiv(j, 1 << 20) + i * (int64_t{1} << 44), 3)),
+            (int64_t{1} << 45) / 3);
 }
 
 TEST_F(SimplifierTest, KeepsTheValueOfRandomExpressionsEvenIfTheyWrap) {
@@ -65,7 +72,8 @@ TEST_F(SimplifierTest, KeepsTheValueOfRandomExpressionsEvenIfTheyWrap) {
   const Var i = simplifier_.NewCounter("i", Int(12)), j = simplifier_.NewCounter("j", n_);
   const Var any = MakeVar(store_, "any");
   const auto pick = [&](const auto& choices) { return choices[random() % std::size(choices)]; };
-  constexpr int64_t kNumbers[] = {0, 1, 2, 3, 4, 6, 8, 12, 24, -1, -5, 1103515245, INT64_MAX};
+  constexpr int64_t kNumbers[] = {
+      0, 1, 2, 3, 4, 6, 8, 12, 24, -1, -5, 1103515245, INT64_MAX, 1 << 30, int64_t{1} << 44};
   constexpr Op kOps[] = {Op::kAdd,      Op::kAdd,      Op::kSub,      Op::kMul,
                          Op::kMul,      Op::kFloorDiv, Op::kFloorDiv, Op::kFloorMod,
                          Op::kFloorMod, Op::kTruncDiv, Op::kTruncMod, Op::kMin,
