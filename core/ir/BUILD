@@ -31,26 +31,19 @@ cc_library(
         "entry.cc",
         "expansions.cc",
         "fragments.cc",
-        "gpu_rules.cc",
-        "gpu_rules.h",
         "launch.cc",
         "layout.cc",
         "layout_algebra.cc",
-        "memory_rules.cc",
         "node.cc",
         "operators.cc",
         "ptx_forms.cc",
         "ptx_maps.cc",
         "ptx_operands.cc",
-        "rules.h",
-        "scalar_rules.cc",
+        "refuse.h",
         "tile.cc",
-        "tile_meanings.cc",
-        "tile_meanings.h",
         "traversal.cc",
         "value.cc",
-        "vector_rules.cc",
-    ],
+    ] + glob(["rules/*"]),
     hdrs = [
         "builder.h",
         "calls.h",
@@ -68,6 +61,7 @@ cc_library(
         "traversal.h",
         "value.h",
     ],
+    implementation_deps = ["//base:status_macros"],
     textual_hdrs = [
         "gpu_operators.def",
         "nodes.def",
@@ -84,15 +78,7 @@ cc_library(
 # Apart, so that a new error code does not rebuild the back end.
 cc_library(
     name = "verifier",
-    srcs = [
-        "verdict.h",
-        "verifier.cc",
-        "verify_meshes.cc",
-        "verify_nodes.cc",
-        "verify_programs.cc",
-        "verify_scopes.cc",
-        "verify_tiles.cc",
-    ],
+    srcs = glob(["verifier/*"]),
     hdrs = [
         "verifier.h",
         "verify_node.h",
@@ -101,5 +87,12 @@ cc_library(
         ":error_codes",
         "//base:mesh",
     ],
+    deps = [":ir"],
+)
+
+cc_library(
+    name = "statements",
+    srcs = ["statements.cc"],
+    hdrs = ["statements.h"],
     deps = [":ir"],
 )

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 #include "core/ir/builder.h"
 #include "core/ir/layout.h"
+#include "core/ir/refuse.h"
 #include "core/ir/traversal.h"
 
 namespace kiln {
@@ -14,18 +17,14 @@ namespace {
 
 using Result = OperatorSignature::Result;
 
-absl::Status Refuse(const auto&... words) {
-  return absl::InvalidArgumentError(absl::StrCat(words...));
-}
-
 std::string Counted(size_t count, std::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
 bool IsChoice(const Parameter& parameter, Node arg) {
   if (!arg.Is<String>() && !arg.Is<Word>()) return false;
-  const std::vector<std::string_view> choices = absl::StrSplit(parameter.choices, ' ');
-  return parameter.choices.empty() || std::ranges::count(choices, arg.TextOf(0)) != 0;
+  return parameter.choices.empty() ||
+         absl::c_linear_search(absl::StrSplit(parameter.choices, ' '), arg.TextOf(0));
 }
 
 bool Accepts(const Parameter& parameter, Node arg) {
@@ -128,7 +127,7 @@ absl::Status PromoteOperands(const Application& use, Nodes& args) {
 
 // Shared operands need only be values, since promotion may yet change their class.
 absl::Status CheckOperandsBeforePromotion(const Application& use) {
-  if (absl::Status counted = CheckCount(use.op, use.args.size()); !counted.ok()) return counted;
+  KILN_RETURN_IF_ERROR(CheckCount(use.op, use.args.size()));
   for (size_t i = 0; i < use.args.size(); ++i) {
     const Parameter& parameter = ParameterOf(use, i);
     const bool converts =
@@ -175,7 +174,7 @@ absl::Status CheckCount(Op op, size_t operands) {
 
 absl::StatusOr<Type> ResultType(const Application& use) {
   const OperatorInfo& info = Info(use.op);
-  if (absl::Status counted = CheckCount(use.op, use.args.size()); !counted.ok()) return counted;
+  KILN_RETURN_IF_ERROR(CheckCount(use.op, use.args.size()));
   Type shared;
   for (size_t i = 0; i < use.args.size(); ++i) {
     const Parameter& parameter = ParameterOf(use, i);
@@ -214,12 +213,10 @@ absl::StatusOr<Type> ResultType(const Application& use) {
 
 absl::StatusOr<Expr> MakePromotedCall(const Application& use) {
   Nodes args(use.args.begin(), use.args.end());
-  absl::Status status = CheckOperandsBeforePromotion(use);
-  if (status.ok()) status = PromoteOperands(use, args);
-  if (!status.ok()) return status;
-  const absl::StatusOr<Type> type = ResultType({use.store, use.op, args, use.given});
-  if (!type.ok()) return type.status();
-  return Expr(Call::Make(use.store, {.op = use.op, .args = std::move(args), .type = *type}));
+  KILN_RETURN_IF_ERROR(CheckOperandsBeforePromotion(use));
+  KILN_RETURN_IF_ERROR(PromoteOperands(use, args));
+  KILN_ASSIGN_OR_RETURN(const Type type, ResultType({use.store, use.op, args, use.given}));
+  return Expr(Call::Make(use.store, {.op = use.op, .args = std::move(args), .type = type}));
 }
 
 absl::StatusOr<Expr> PromoteAndApply(Op op, const Nodes& args) {
@@ -250,7 +247,7 @@ absl::StatusOr<Node> BuildCall(Store& store, Op op, Nodes args, Type given) {
     if (const Expr folded = FoldToConstant(args[i])) args[i] = folded;
   }
   if (info.build == nullptr) return MakePromotedCall(use);
-  if (absl::Status suits = CheckOperandsBeforePromotion(use); !suits.ok()) return suits;
+  KILN_RETURN_IF_ERROR(CheckOperandsBeforePromotion(use));
   return info.build(use);
 }
 
@@ -296,12 +293,12 @@ absl::Status CheckMatch(Buffer buffer, Region source) {
 }
 
 absl::Status CheckArguments(Function callee, std::span<const Node> args) {
-  if (absl::Status counted = CheckArgumentCount(callee, args.size()); !counted.ok()) return counted;
+  KILN_RETURN_IF_ERROR(CheckArgumentCount(callee, args.size()));
   for (size_t i = 0; i < args.size(); ++i) {
     const Node parameter = callee.parameters()[i], arg = args[i];
     const Buffer buffer = parameter.As<Buffer>();
     if (buffer && arg.Is<Region>()) {
-      if (absl::Status matches = CheckMatch(buffer, arg); !matches.ok()) return matches;
+      KILN_RETURN_IF_ERROR(CheckMatch(buffer, arg));
     } else if (buffer ? !arg.type().is_pointer() : arg.type() != parameter.type()) {
       return Refuse(callee.name(), " takes ", buffer ? "a buffer" : Name(parameter.type()), " as '",
                     NameOf(parameter), "', not ", DescribeOperand(arg));
@@ -331,7 +328,7 @@ absl::StatusOr<Expr> BuildInvoke(Function callee, Nodes args) {
                     NameOf(parameter), "'");
     }
   }
-  if (absl::Status suits = CheckArguments(callee, args); !suits.ok()) return suits;
+  KILN_RETURN_IF_ERROR(CheckArguments(callee, args));
   return Expr(Invoke::Make(callee.store(),
                            {.callee = callee, .args = std::move(args), .type = callee.type()}));
 }

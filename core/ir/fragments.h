@@ -1,4 +1,4 @@
-// TVM's matrix fragments: their scopes, and the rules of the operators on them.
+// TVM's matrix fragments: their scopes, and the instructions that multiply them.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "core/ir/ptx.h"
-#include "core/ir/rules.h"
 
 namespace kiln {
 
@@ -23,17 +22,4 @@ absl::StatusOr<ptx::Instruction> FindMma(std::string_view shape, std::string_vie
 // Of the operands of ptx_legacy.mma.
 absl::StatusOr<ptx::Instruction> LegacyMma(std::span<const Node> args);
 
-namespace rules {
-
-Built LegacyProduct(const Application& use);
-Built CopyCommit(const Application& use);
-Built CopyWait(const Application& use);
-Inferred WmmaType(const Application& use);
-Inferred LegacyProductType(const Application& use);
-Inferred LegacyLoadType(const Application& use);
-Inferred LegacyFillType(const Application& use);
-Inferred LegacyStoreType(const Application& use);
-Inferred LegacyCopyType(const Application& use);
-
-}  // namespace rules
 }  // namespace kiln

@@ -9,14 +9,6 @@
 #include "core/ir/traversal.h"
 
 namespace kiln {
-namespace {
-
-Expr Shuffle(Op op, Expr mask, Expr value, Expr lane) {
-  const Expr width = MakeInt(mask.store(), 32, Type::kInt32);
-  return Apply(op, {mask, value, Convert(Type::kInt32, lane), width, width});
-}
-
-}  // namespace
 
 std::optional<size_t> FindThreadTag(std::string_view tag) {
   const auto* found = std::ranges::find(kThreadTags, tag);
@@ -118,11 +110,8 @@ Nodes WrittenPointers(Call call) {
 }
 
 Expr ShuffleXor(Expr mask, Expr value, int lane_bits) {
-  return Shuffle(Op::kWarpShuffleXor, mask, value, MakeInt(mask.store(), lane_bits));
-}
-
-Expr ShuffleFrom(Expr mask, Expr value, Expr lane) {
-  return Shuffle(Op::kWarpShuffle, mask, value, lane);
+  const Expr width = MakeInt(mask.store(), 32, Type::kInt32);
+  return Apply(Op::kWarpShuffleXor, {mask, value, Like(width, lane_bits), width, width});
 }
 
 }  // namespace kiln

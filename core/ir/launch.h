@@ -64,8 +64,7 @@ bool CastsAddress(Node node);
 Nodes WrittenPointers(Call call);
 
 // `value`, of any scalar type, from the lane whose number differs from this one's by `lane_bits`
-// (xor), or from the lane `lane`. All lanes of `mask`, a uint32, must call it.
+// (xor). All lanes of `mask`, a uint32, must call it.
 Expr ShuffleXor(Expr mask, Expr value, int lane_bits);
-Expr ShuffleFrom(Expr mask, Expr value, Expr lane);
 
 }  // namespace kiln

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "core/ir/builder.h"
+#include "core/ir/refuse.h"
 
 namespace kiln::tiles {
 namespace {
@@ -15,10 +16,6 @@ constexpr size_t kMaxTerms = 64;
 // A store writes each of them.
 constexpr int64_t kMaxCopies = 64;
 constexpr LayoutAxis kMemory = LayoutAxis::kMemory;
-
-absl::Status Refuse(const auto&... words) {
-  return absl::InvalidArgumentError(absl::StrCat(words...));
-}
 
 int64_t Mask(const Swizzle& swizzle) { return ((int64_t{1} << swizzle.bits) - 1) << swizzle.base; }
 
@@ -195,7 +192,7 @@ std::optional<std::vector<int64_t>> ShapeOf(std::span<const Node> extents) {
 }
 
 absl::Status SetLayout(Store& store, Buffer::Fields& buffer, Layout layout) {
-  if (absl::Status sound = Check(layout); !sound.ok()) return sound;
+  KILN_RETURN_IF_ERROR(Check(layout));
   const Layout written = std::exchange(layout, Canonical(layout));
   buffer.layout = {};
   if (IsDense(layout) && layout.swizzle.bits == 0) return {};

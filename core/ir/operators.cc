@@ -10,9 +10,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "core/ir/expansions.h"
-#include "core/ir/fragments.h"
-#include "core/ir/gpu_rules.h"
-#include "core/ir/tile_meanings.h"
+#include "core/ir/rules/gpu_rules.h"
+#include "core/ir/rules/tile_meanings.h"
 
 namespace kiln {
 namespace {

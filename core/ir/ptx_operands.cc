@@ -2,20 +2,19 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
-#include "core/ir/gpu_rules.h"
 #include "core/ir/ptx.h"
+#include "core/ir/refuse.h"
+#include "core/ir/rules/gpu_rules.h"
 
 namespace kiln::ptx {
 namespace {
-
-absl::Status Refuse(const auto&... words) {
-  return absl::InvalidArgumentError(absl::StrCat(words...));
-}
 
 bool IsSink(Node operand) {
   return (operand.Is<Word>() || operand.Is<String>()) && operand.TextOf(0) == kSink;
@@ -39,8 +38,7 @@ bool IsChoice(std::string_view choices, int64_t number) {
   if (int64_t last = 0; ends.size() == 2 && absl::SimpleAtoi(ends[1], &last)) {
     return number >= 0 && number <= last;
   }
-  const std::vector<std::string_view> all = absl::StrSplit(choices, '|');
-  return std::ranges::count(all, absl::StrCat(number)) != 0;
+  return absl::c_linear_search(absl::StrSplit(choices, '|'), absl::StrCat(number));
 }
 
 bool Suits(const Slot& slot, Node operand) {
@@ -133,12 +131,11 @@ Node Fit(const Slot& slot, Node operand) {
 
 // Gives the first instruction of that name that takes the operands, which `fit` may change.
 absl::StatusOr<Instruction> Choose(Nodes& args, bool fit) {
-  absl::StatusOr<std::vector<Instruction>> candidates = Lookup(args[0].TextOf(0));
-  if (!candidates.ok()) return candidates.status();
+  KILN_ASSIGN_OR_RETURN(std::vector<Instruction> candidates, Lookup(args[0].TextOf(0)));
   std::set<size_t> counts;
   std::string mismatch;
   size_t furthest = 0;
-  for (Instruction& instruction : *candidates) {
+  for (Instruction& instruction : candidates) {
     const std::vector<Slot> slots = Flatten(instruction);
     const size_t optional = std::ranges::count(slots, true, &Slot::is_optional);
     Nodes operands(args.begin() + 1, args.end());
@@ -243,16 +240,15 @@ namespace kiln::rules {
 
 Built Instruction(const Application& use) {
   Nodes args(use.args.begin(), use.args.end());
-  const absl::StatusOr<ptx::Instruction> instruction = ptx::Choose(args, /*fit=*/true);
-  if (!instruction.ok()) return instruction.status();
-  args[0] = MakeWord(use.store, instruction->name);
+  KILN_ASSIGN_OR_RETURN(const ptx::Instruction instruction, ptx::Choose(args, /*fit=*/true));
+  args[0] = MakeWord(use.store, instruction.name);
   const Call call = Call::Make(use.store, {.op = use.op, .args = std::move(args)});
-  if (absl::Status fits = ptx::CheckImmediates(call, /*is_final=*/false); !fits.ok()) return fits;
+  KILN_RETURN_IF_ERROR(ptx::CheckImmediates(call, /*is_final=*/false));
   return Expr(call);
 }
 
 Inferred InstructionType(const Application& use) {
-  if (absl::Status fits = ptx::Decode(use.args).status(); !fits.ok()) return fits;
+  KILN_RETURN_IF_ERROR(ptx::Decode(use.args).status());
   return Type::kVoid;
 }
 

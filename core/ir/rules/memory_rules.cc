@@ -1,6 +1,7 @@
+#include "base/status_macros.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
-#include "core/ir/rules.h"
+#include "core/ir/rules/rules.h"
 
 namespace kiln::rules {
 namespace {
@@ -111,10 +112,9 @@ Built AtomicAdd(const Application& use) {
   Type type = use.args[0].type().pointee();
   if (type == Type::kVoid) type = use.args[1].type();
   if (!type.is_vector()) type = type.WithLanes(use.args[1].type().lanes());
-  const Built value = BuildConversion(type, use.args[1]);
-  if (!value.ok()) return value.status();
+  KILN_ASSIGN_OR_RETURN(const Node value, BuildConversion(type, use.args[1]));
   const bool is_pair = type.lanes() == 2 && IsFloat(type.element()) && Bits(type) == 32;
-  return is_pair ? AddPair(use.args[0], *value) : PromoteAndApply(use.op, {use.args[0], *value});
+  return is_pair ? AddPair(use.args[0], value) : PromoteAndApply(use.op, {use.args[0], value});
 }
 
 Inferred AtomicType(const Application& use) {

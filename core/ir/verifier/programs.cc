@@ -5,7 +5,7 @@
 #include "core/ir/calls.h"
 #include "core/ir/program.h"
 #include "core/ir/traversal.h"
-#include "core/ir/verdict.h"
+#include "core/ir/verifier/verdict.h"
 #include "core/ir/verify_node.h"
 
 namespace kiln {

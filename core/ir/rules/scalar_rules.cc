@@ -3,9 +3,10 @@
 #include <cmath>
 
 #include "absl/strings/strip.h"
+#include "base/status_macros.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
-#include "core/ir/rules.h"
+#include "core/ir/rules/rules.h"
 
 namespace kiln::rules {
 namespace {
@@ -78,13 +79,12 @@ Built Divided(const Application& use) { return ByClass(use, Op::kDiv, Op::kTrunc
 Built Remainder(const Application& use) { return ByClass(use, Op::kFmod, Op::kTruncMod); }
 
 Built DividedUp(const Application& use) {
-  const Built down = MakePromotedCall({use.store, Op::kFloorDiv, use.args});
-  if (!down.ok()) return down.status();
-  const Expr a = down->children()[0], b = down->children()[1];
+  KILN_ASSIGN_OR_RETURN(const Node down, MakePromotedCall({use.store, Op::kFloorDiv, use.args}));
+  const Expr a = down.children()[0], b = down.children()[1];
   if (ElementOf(b) != Type::kInt32 && ElementOf(b) != Type::kInt64) {
     // TVM's a + b - 1 would soon wrap in these.
-    if (down->has_effect()) return RefuseToRepeat(use);
-    return *down + Convert(a.type(), Ne(FloorMod(a, b), 0));
+    if (down.has_effect()) return RefuseToRepeat(use);
+    return down + Convert(a.type(), Ne(FloorMod(a, b), 0));
   }
   if (ConstantInt(b) > 0) return FloorDiv(a + b - 1, b);
   // TVM's form is wrong for a negative divisor.
@@ -104,9 +104,8 @@ Built FixedPointProduct(const Application& use) {
   for (const Expr arg : use.args) lanes = std::max(lanes, arg.type().lanes());
   Nodes wide;
   for (const Expr arg : use.args) {
-    const Built converted = BuildConversion(kIndexType.WithLanes(lanes), arg);
-    if (!converted.ok()) return converted.status();
-    wide.push_back(*converted);
+    KILN_ASSIGN_OR_RETURN(const Node converted, BuildConversion(kIndexType.WithLanes(lanes), arg));
+    wide.push_back(converted);
   }
   const Expr zero = Like(wide[3], 0), shift = wide[2] + Max(zero - wide[3], zero);
   const Expr product = ShiftLeft(wide[0], Max(wide[3], zero)) * wide[1];
@@ -139,7 +138,7 @@ Built Finite(const Application& use) {
 }
 
 Built ExternalCall(const Application& use) {
-  const std::string_view name = String(use.args[0]).value();
+  const std::string_view name = use.args[0].TextOf(0);
   // "erf" ends in an "f" of its own.
   std::optional<Op> op = FindCFunction(name);
   const Type type = op ? Type::kFloat64 : Type::kFloat32;
@@ -157,7 +156,7 @@ Built ExternalCall(const Application& use) {
 }
 
 Built IntrinsicCall(const Application& use) {
-  const std::string_view name = String(use.args[0]).value();
+  const std::string_view name = use.args[0].TextOf(0);
   for (const OperatorInfo& info : Operators()) {
     // A suffix such as ".f32" only repeats the operands' type.
     std::string_view suffix = name;

@@ -1,11 +1,13 @@
-#include "core/ir/gpu_rules.h"
+#include "core/ir/rules/gpu_rules.h"
 
 #include <algorithm>
 #include <bit>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 #include "core/ir/launch.h"
@@ -15,8 +17,7 @@ namespace kiln::rules {
 namespace {
 
 bool IsAmong(std::string_view word, std::string_view words) {
-  const std::vector<std::string_view> all = absl::StrSplit(words, ' ');
-  return std::ranges::count(all, word) != 0;
+  return absl::c_linear_search(absl::StrSplit(words, ' '), word);
 }
 
 // Only a constant can be known to be wrong.
@@ -78,13 +79,12 @@ Built PollingLoop(const Application& use) {
   if (!IsInteger(word) || Bits(word) < 32) return Refuse(use, "loads an integer of 32 or 64 bits");
   const Node name = String::Make(store, {.value = absl::StrCat("ld.acquire.", use.args[3].TextOf(0),
                                                                ".global.b", Bits(word))});
-  const Built load = BuildCall(store, Op::kPtx, {name, use.args[0], use.args[1]});
-  if (!load.ok()) return load.status();
-  Nodes step = {MakeEvaluate(*load), MakeIf(use.args[2], MakeJump(store, JumpKind::kBreak))};
+  KILN_ASSIGN_OR_RETURN(const Node load,
+                        BuildCall(store, Op::kPtx, {name, use.args[0], use.args[1]}));
+  Nodes step = {MakeEvaluate(load), MakeIf(use.args[2], MakeJump(store, JumpKind::kBreak))};
   if (ConstantInt(use.args[4]) != 0) {
-    const Built sleep = BuildCall(store, Op::kNanoSleep, {use.args[4]});
-    if (!sleep.ok()) return sleep.status();
-    step.push_back(MakeEvaluate(*sleep));
+    KILN_ASSIGN_OR_RETURN(const Node sleep, BuildCall(store, Op::kNanoSleep, {use.args[4]}));
+    step.push_back(MakeEvaluate(sleep));
   }
   return Stmt(
       While::Make(store, {.condition = MakeBool(store, true), .body = MakeSeq(store, step)}));
@@ -159,10 +159,9 @@ Built ReadOnlyLoad(const Application& use) {
 }
 
 Built Printing(const Application& use) {
-  const absl::StatusOr<std::vector<Type>> types = PrintedTypes(use);
-  if (!types.ok()) return types.status();
+  KILN_ASSIGN_OR_RETURN(const std::vector<Type> types, PrintedTypes(use));
   Nodes args = {use.args[0]};
-  for (const Type type : *types) {
+  for (const Type type : types) {
     const Built value = BuildConversion(type, use.args[args.size()]);
     if (!value.ok()) return Refuse(use, value.status().message());
     args.push_back(*value);
@@ -198,13 +197,13 @@ Inferred SpecialRegisterType(const Application& use) {
 }
 
 Inferred ShuffledValueType(const Application& use) {
-  if (absl::Status fits = CheckWidth(use, use.args[3]); !fits.ok()) return fits;
+  KILN_RETURN_IF_ERROR(CheckWidth(use, use.args[3]));
   if (ConstantInt(use.args[4]).value_or(32) != 32) return Refuse(use, "needs a warp_size of 32");
   return use.args[1].type();
 }
 
 Inferred WarpReductionType(const Application& use) {
-  if (absl::Status fits = CheckWidth(use, use.args[2]); !fits.ok()) return fits;
+  KILN_RETURN_IF_ERROR(CheckWidth(use, use.args[2]));
   return use.args[0].type();
 }
 
@@ -264,9 +263,8 @@ Inferred LoadedType(const Application& use) {
 }
 
 Inferred PrintingType(const Application& use) {
-  const absl::StatusOr<std::vector<Type>> types = PrintedTypes(use);
-  if (!types.ok()) return types.status();
-  if (std::ranges::equal(*types, use.args.subspan(1), {}, {}, &Node::type)) return Type::kVoid;
+  KILN_ASSIGN_OR_RETURN(const std::vector<Type> types, PrintedTypes(use));
+  if (std::ranges::equal(types, use.args.subspan(1), {}, {}, &Node::type)) return Type::kVoid;
   return Refuse(use, "is given values of other types than its format prints");
 }
 

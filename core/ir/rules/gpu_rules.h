@@ -1,7 +1,7 @@
 // What `build` and `infer` cite in gpu_operators.def.
 #pragma once
 
-#include "core/ir/rules.h"
+#include "core/ir/rules/rules.h"
 
 namespace kiln::rules {
 
@@ -45,7 +45,19 @@ Inferred PrintingType(const Application& use);
 Inferred PinnedRegisterType(const Application& use);
 Inferred TensorMapType(const Application& use);
 
-// ---- ptx_operands.cc
+// ---- fragment_rules.cc
+
+Built LegacyProduct(const Application& use);
+Built CopyCommit(const Application& use);
+Built CopyWait(const Application& use);
+Inferred WmmaType(const Application& use);
+Inferred LegacyProductType(const Application& use);
+Inferred LegacyLoadType(const Application& use);
+Inferred LegacyFillType(const Application& use);
+Inferred LegacyStoreType(const Application& use);
+Inferred LegacyCopyType(const Application& use);
+
+// ---- ../ptx_operands.cc
 
 Built Instruction(const Application& use);
 Inferred InstructionType(const Application& use);

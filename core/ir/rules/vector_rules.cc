@@ -1,6 +1,7 @@
+#include "base/status_macros.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
-#include "core/ir/rules.h"
+#include "core/ir/rules/rules.h"
 
 namespace kiln::rules {
 namespace {
@@ -21,7 +22,7 @@ Expr Lane(Store& store, int64_t lane) { return MakeInt(store, lane, Type::kInt32
 Built Spread(const Application& use) {
   Nodes args(use.args.begin(), use.args.end());
   const int64_t lanes = *ConstantInt(args.back());
-  if (const Inferred type = VectorOf(use, Type::kBool, lanes); !type.ok()) return type.status();
+  KILN_RETURN_IF_ERROR(VectorOf(use, Type::kBool, lanes).status());
   if (lanes == 1) return args[0];
   args.back() = Lane(use.store, lanes);
   return PromoteAndApply(use.op, args);
@@ -37,10 +38,10 @@ Inferred SpreadType(const Application& use) {
 // The Call holds one vector, and then the picks.
 Built Shuffled(const Application& use) {
   const Nodes vectors = ItemsOf(use.args[0]);
-  const Built joined =
-      vectors.size() == 1 ? vectors[0] : BuildCall(use.store, Op::kVectorCombine, vectors);
-  if (!joined.ok()) return joined.status();
-  Nodes args = {*joined};
+  KILN_ASSIGN_OR_RETURN(const Node joined, vectors.size() == 1
+                                               ? vectors[0]
+                                               : BuildCall(use.store, Op::kVectorCombine, vectors));
+  Nodes args = {joined};
   for (const Node list : use.args.subspan(1)) {
     for (const Node pick : ItemsOf(list)) {
       const std::optional<int64_t> lane = ConstantInt(FoldToConstant(pick));

@@ -1,4 +1,4 @@
-#include "core/ir/tile_meanings.h"
+#include "core/ir/rules/tile_meanings.h"
 
 #include <algorithm>
 #include <cmath>

@@ -6,7 +6,7 @@
 #include "core/ir/layout.h"
 #include "core/ir/ptx.h"
 #include "core/ir/traversal.h"
-#include "core/ir/verdict.h"
+#include "core/ir/verifier/verdict.h"
 #include "core/ir/verify_node.h"
 
 namespace kiln {

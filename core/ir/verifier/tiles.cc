@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -10,7 +11,7 @@
 #include "core/ir/calls.h"
 #include "core/ir/layout.h"
 #include "core/ir/tile.h"
-#include "core/ir/verdict.h"
+#include "core/ir/verifier/verdict.h"
 
 namespace kiln {
 namespace {
@@ -66,8 +67,24 @@ bool HasForm(Node operand, const Parameter& parameter) {
       return IsScalarValue(operand) && IsInteger(operand.type());
     case Takes::kNumber:
       return IsScalarValue(operand) && operand.type() != Type::kBool;
-    default:
+    case Takes::kValue:
       return IsScalarValue(operand);
+    // No tile primitive has such a parameter.
+    case Takes::kValueOrPointer:
+    case Takes::kFloat:
+    case Takes::kInteger:
+    case Takes::kIntegerOrBool:
+    case Takes::kBool:
+    case Takes::kVector:
+    case Takes::kPointer:
+    case Takes::kDestination:
+    case Takes::kExact:
+    case Takes::kSharedAddress:
+    case Takes::kElement:
+    case Takes::kBuffer:
+    case Takes::kType:
+    case Takes::kAnything:
+      return false;
   }
 }
 
@@ -139,10 +156,10 @@ class TileCallVerifier {
       Require(!buffer.type().is_vector(), "'", buffer.name(), "' has elements of ",
               Name(buffer.type()), "; view it as ", Name(buffer.type().element()));
     } else if (parameter.takes == Takes::kText) {
-      const std::vector<std::string_view> choices = absl::StrSplit(parameter.choices, ' ');
-      Require(std::ranges::count(choices, String(operand).value()) != 0, parameter.name,
-              " must be one of ", absl::StrReplaceAll(parameter.choices, {{" ", ", "}}), "; not '",
-              String(operand).value(), "'");
+      Require(
+          absl::c_linear_search(absl::StrSplit(parameter.choices, ' '), String(operand).value()),
+          parameter.name, " must be one of ", absl::StrReplaceAll(parameter.choices, {{" ", ", "}}),
+          "; not '", String(operand).value(), "'");
     } else if (parameter.takes == Takes::kAxes) {
       CheckAxes(operand.children());
     } else if (parameter.takes == Takes::kIndex) {

@@ -1,7 +1,7 @@
 #include "core/ir/verifier.h"
 
 #include "core/ir/traversal.h"
-#include "core/ir/verdict.h"
+#include "core/ir/verifier/verdict.h"
 
 namespace kiln {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "base/mesh.h"
 #include "core/ir/builder.h"
-#include "core/ir/verdict.h"
+#include "core/ir/verifier/verdict.h"
 
 namespace kiln {
 namespace {

@@ -1,0 +1,13 @@
+// Internal to this package.
+#pragma once
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+
+namespace kiln {
+
+absl::Status Refuse(const auto&... words) {
+  return absl::InvalidArgumentError(absl::StrCat(words...));
+}
+
+}  // namespace kiln
