@@ -36,14 +36,7 @@ cc_library(
 
 cc_library(
     name = "compiler",
-    srcs = [
-        "compiler.cc",
-        "compiler_sources.cc",
-        "outline.cc",
-        "outline.h",
-        "refusals.cc",
-        "refusals.h",
-    ],
+    srcs = glob(["compiler/*"]),
     hdrs = ["compiler.h"],
     visibility = [
         "//server/worker:__subpackages__",
@@ -62,6 +55,7 @@ cc_library(
         "//core/mesh",
         "//core/passes",
         "//core/program",
+        "//core/runtime:signature",
         "//core/schedule:choices",
         "//proto:inspect",
         "//proto:kernel",

@@ -58,11 +58,16 @@ NodeSet FindWritten(Function function) {
 
 }  // namespace
 
-v1::Signature SignatureOf(Function function) {
+NodeMap<uint32_t> SlotsOf(Function function) {
   NodeMap<uint32_t> slots;
   for (const std::span<const Node> names : {function.parameters(), function.symbols()}) {
     for (const Node name : names) slots.emplace(name, slots.size());
   }
+  return slots;
+}
+
+v1::Signature SignatureOf(Function function) {
+  const NodeMap<uint32_t> slots = SlotsOf(function);
   const NodeSet written = FindWritten(function);
 
   const auto describe = [&](Node name, v1::Slot& slot) {

@@ -1,4 +1,4 @@
-#include "core/outline.h"
+#include "core/compiler/outline.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,10 +1,11 @@
-#include "core/refusals.h"
+#include "core/compiler/refusals.h"
 
 #include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -218,9 +219,8 @@ class Judge {
 
   void RequireArchitecture(Stmt where, std::string_view what, int since,
                            std::string_view only = {}) {
-    const std::vector<std::string_view> named = absl::StrSplit(only, ' ');
     if (only.empty() ? gpu_->capability >= since
-                     : std::ranges::count(named, gpu_->architecture) != 0) {
+                     : absl::c_linear_search(absl::StrSplit(only, ' '), gpu_->architecture)) {
       return;
     }
     Refuse(where, what, " needs ",
