@@ -15,6 +15,7 @@ cc_library(
         "//core/formats:printer",
         "//core/formats:spellings",
         "//core/ir",
+        "//core/ir:statements",
         "//core/ir:verifier",
         "//core/passes",
         "//core/program",

@@ -150,7 +150,7 @@ class MemberMaker {
       shards[operand.tensor] = shard;
     }
     for (const auto& [tensor, operand] : whole.other_names) {
-      const Buffer view = draft_.MakeLike(tensor, tensor.fields().shape);
+      const Buffer view = TensorLike(tensor, tensor.fields().shape);
       draft_.AddReshape(shards.at(operand), view);
       shards[tensor] = view;
     }

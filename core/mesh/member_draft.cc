@@ -2,9 +2,10 @@
 
 #include <utility>
 
-#include "core/mesh/nests.h"
+#include "core/ir/statements.h"
 #include "core/mesh/routes.h"
 #include "core/program/plain_kernels.h"
+#include "core/program/storages.h"
 
 namespace kiln::mesh {
 
@@ -42,18 +43,13 @@ Expr MemberDraft::Extent(Expr extent) {
   return var;
 }
 
-Buffer MemberDraft::MakeLike(Buffer tensor, Nodes shape) const {
-  return tensor.With(
-      {.name = tensor.name(), .shape = std::move(shape), .scope = "global", .type = tensor.type()});
-}
-
 Piece MemberDraft::MakePiece(Buffer tensor, Box box) {
   Nodes shape;
   for (const auto& [begin, extent] : box) {
     const bool is_whole = simplifier_.ProveEqual(extent, tensor.shape()[shape.size()]);
     shape.push_back(is_whole ? extent : Extent(extent));
   }
-  return {MakeLike(tensor, std::move(shape)), std::move(box)};
+  return {TensorLike(tensor, std::move(shape)), std::move(box)};
 }
 
 void MemberDraft::AddReshape(Buffer source, Buffer view) {

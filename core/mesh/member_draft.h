@@ -46,8 +46,7 @@ class MemberDraft {
   // Likewise, but constants and variables stay, and equal extents get one variable.
   Expr Extent(Expr extent);
 
-  // Not yet declared. Errors cite it as `tensor`.
-  Buffer MakeLike(Buffer tensor, Nodes shape) const;
+  // Its buffer is not yet declared. Errors cite that as `tensor`.
   Piece MakePiece(Buffer tensor, Box box);
   // This member's.
   Piece MakeShard(Buffer tensor, const Placement& placement) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/mesh/nests.h"
+#include "core/program/storages.h"
 
 namespace kiln::mesh {
 namespace {
@@ -177,8 +178,8 @@ class Mover {
     const Piece result = draft_.MakeShard(tensor_, move.to);
     const std::vector<uint32_t> peers = Joined(move);
     const Expr count = Count(result.box), extent = draft_.Extent(count);
-    const Buffer parts = draft_.MakeLike(tensor_, {MakeInt(store_, std::ssize(peers)), extent});
-    const Buffer joined = draft_.MakeLike(tensor_, {extent});
+    const Buffer parts = TensorLike(tensor_, {MakeInt(store_, std::ssize(peers)), extent});
+    const Buffer joined = TensorLike(tensor_, {extent});
     const Op op = OperatorOf(std::ranges::find_if(move.from, &Spread::is_partial)->reduction);
     const Type type = IsNarrowFloat(tensor_.type()) ? Type::kFloat32 : tensor_.type();
     const Var counter = MakeVar(store_, "i");
@@ -209,7 +210,7 @@ class Mover {
       partial[axis] = move.from[axis];
       scattered[axis] = Spread::Split(0);
     }
-    const Buffer flat = draft_.MakeLike(tensor_, {Count(source.box)});
+    const Buffer flat = TensorLike(tensor_, {Count(source.box)});
     draft_.AddReshape(source.buffer, flat);
     Mover mover(draft_, flat);
     const Buffer share = mover.Run(flat, {kReduceScatter, partial, scattered});
@@ -229,7 +230,7 @@ class Mover {
       return Slice(source, source.box).buffer;
     }
     const Expr extent = draft_.Extent(Count(source.box));
-    const Buffer flat = draft_.MakeLike(tensor_, {extent});
+    const Buffer flat = TensorLike(tensor_, {extent});
     const Var counter = MakeVar(store_, "i");
     const Expr neutral = Like(MakeLoad(flat, {counter}), reduction == Reduction::kSum ? -0.0 : 1);
     draft_.AddKernel(MakeFor(counter, extent, MakeAssign(flat, {counter}, neutral, draft_.origin)),

@@ -32,8 +32,7 @@ Function AsProgram(Function function) {
     if (const Buffer tensor = parameter.As<Buffer>()) {
       Nodes shape;
       for (const Expr extent : tensor.shape()) shape.push_back(Convert(kIndexType, extent));
-      parameter = tensor.With(
-          {.name = tensor.name(), .shape = shape, .scope = "global", .type = tensor.type()});
+      parameter = TensorLike(tensor, shape);
     }
     fields.parameters.push_back(parameter);
     arguments.push_back(parameter.Is<Buffer>() ? MakeStorage(parameter) : parameter);

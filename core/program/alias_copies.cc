@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <optional>
-#include <vector>
+#include <string_view>
 
 #include "core/analysis/simplifier.h"
 #include "core/ir/builder.h"
+#include "core/program/call_merger.h"
+#include "core/program/plain_kernels.h"
 #include "core/program/rewrites.h"
 #include "core/program/storages.h"
 
@@ -32,7 +34,7 @@ std::optional<Nest> FindNest(Stmt statement, Simplifier& simplifier) {
       values[loop.var()] = Convert(loop.var().type(), counter);
       statement = loop.body();
     } else if (const Block block = statement.As<Block>()) {
-      if (block.predicate() || block.init() || !block.matches().empty()) return std::nullopt;
+      if (block.predicate() || block.init()) return std::nullopt;
       for (const BlockAxis axis : block.axes()) {
         const Expr value = Convert(axis.var().type(), Substitute(axis.value(), values));
         values[axis.var()] = value;
@@ -44,7 +46,7 @@ std::optional<Nest> FindNest(Stmt statement, Simplifier& simplifier) {
       return std::nullopt;
     }
   }
-  if (statement.has_vector() || Assign(statement).mask()) return std::nullopt;
+  if (Assign(statement).mask()) return std::nullopt;
   return Nest{Substitute(statement, values), extents};
 }
 
@@ -74,12 +76,9 @@ Polynomial OffsetWithoutWrap(Load load, Simplifier& simplifier) {
   return simplifier.Offset(load.buffer(), indices);
 }
 
-bool IsRowMajor(Buffer buffer) {
-  return buffer.strides().empty() && !buffer.offset() && !buffer.layout();
-}
-
 // Absent unless the kernel gives one tensor the elements of another, in the same order.
 std::optional<CopiedTensors> FindCopy(Function kernel) {
+  if (!HasPlainAccesses(kernel)) return std::nullopt;
   Simplifier simplifier(kernel);
   const std::optional<Nest> nest = FindNest(kernel.body(), simplifier);
   const Load load = nest ? nest->store.value().As<Load>() : Load();
@@ -89,8 +88,7 @@ std::optional<CopiedTensors> FindCopy(Function kernel) {
     return std::ranges::find(kernel.parameters(), buffer) - kernel.parameters().begin();
   };
   if (std::max(position(from), position(to)) == kernel.parameters().size() || from == to ||
-      from.type() != to.type() || !IsRowMajor(from) || !IsRowMajor(to) ||
-      !StoresEachElement(*nest, simplifier) ||
+      from.type() != to.type() || !StoresEachElement(*nest, simplifier) ||
       CountElements(from, simplifier) != CountElements(to, simplifier) ||
       OffsetWithoutWrap(load, simplifier) != simplifier.Offset(to, nest->store.indices())) {
     return std::nullopt;
@@ -98,31 +96,48 @@ std::optional<CopiedTensors> FindCopy(Function kernel) {
   return CopiedTensors{position(from), position(to)};
 }
 
-}  // namespace
+class CopyFinder {
+ public:
+  explicit CopyFinder(const Storages& storages) : storages_(storages) {}
 
-Function AliasCopies(Function program, const PassOptions& /*options*/) {
-  const Storages storages(program);
-  Nodes statements = storages.statements();
-  NodeMap<std::optional<CopiedTensors>> copies;
-  for (size_t index = 0; index < statements.size(); ++index) {
-    const KernelCall call = statements[index].As<KernelCall>();
-    if (!call || call.results().size() != 1) continue;
-    const auto [copy, is_new] = copies.try_emplace(call.callee());
+  // Null unless the statement is a call that a new name for its input can replace.
+  Reshaped AsAlias(size_t index) {
+    const KernelCall call = storages_.statements()[index].As<KernelCall>();
+    if (!call || call.results().size() != 1) return {};
+    const auto [copy, is_new] = copies_.try_emplace(call.callee());
     if (is_new) copy->second = FindCopy(call.callee());
-    if (!copy->second) continue;
+    if (!copy->second) return {};
     const Buffer from = TensorOf(call.args()[copy->second->from]);
     const Buffer to = TensorOf(call.args()[copy->second->to]);
     // The caller may write a parameter too, and would see it in a result that shares its storage.
-    const size_t since = storages.IsParameter(storages.RootOf(from)) ? 0 : index;
-    if (Node(to) != call.results()[0] || from == to || storages.IsWrittenFrom(since, from) ||
-        storages.IsWritten(to)) {
-      continue;
+    const size_t since = storages_.IsParameter(storages_.RootOf(from)) ? 0 : index;
+    if (Node(to) != call.results()[0] || from == to || storages_.IsWrittenFrom(since, from) ||
+        storages_.IsWritten(to)) {
+      return {};
     }
-    statements[index] =
-        Reshaped::Make(program.store(), {.source = from, .buffer = to}, call.origin());
+    return Reshaped::Make(call.store(), {.source = from, .buffer = to}, call.origin());
   }
-  if (statements == storages.statements()) return program;
-  return WithBody(program, MakeSeq(program.store(), statements));
+
+ private:
+  const Storages& storages_;
+  NodeMap<std::optional<CopiedTensors>> copies_;
+};
+
+}  // namespace
+
+Function AliasCopies(Function program, const PassOptions& /*options*/) {
+  constexpr std::string_view kMisfit = "a tensor must have the shape that its kernel declares";
+  const Storages storages(program);
+  CopyFinder finder(storages);
+  Nodes statements;
+  for (size_t index = 0; index < storages.statements().size(); ++index) {
+    const Stmt statement = storages.statements()[index], alias = finder.AsAlias(index);
+    for (const Expr fits : alias ? UnprovenFits(statement) : Nodes()) {
+      statements.push_back(Assert::Make(program.store(), {fits, kMisfit}, statement.origin()));
+    }
+    statements.push_back(alias ? alias : statement);
+  }
+  return WithStatements(program, statements);
 }
 
 }  // namespace kiln

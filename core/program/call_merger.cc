@@ -1,6 +1,7 @@
 #include "core/program/call_merger.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/analysis/simplifier.h"
 #include "core/ir/builder.h"
@@ -10,6 +11,31 @@
 
 namespace kiln {
 namespace {
+
+// Each extent that a parameter declares, and what its argument has there.
+std::vector<std::pair<Expr, Expr>> PairExtents(Function callee, std::span<const Node> args) {
+  std::vector<std::pair<Expr, Expr>> extents;
+  for (size_t i = 0; i < args.size(); ++i) {
+    const Buffer tensor = TensorOf(args[i]);
+    for (size_t d = 0; tensor && d < tensor.shape().size(); ++d) {
+      extents.emplace_back(Buffer(callee.parameters()[i]).shape()[d], tensor.shape()[d]);
+    }
+  }
+  return extents;
+}
+
+// What the arguments make of the callee's parameters and symbols.
+NodeMap<Node> ValuesOfNames(Function callee, std::span<const Node> args) {
+  NodeMap<Node> values;
+  for (size_t i = 0; i < args.size(); ++i) {
+    const Buffer tensor = TensorOf(args[i]);
+    values[callee.parameters()[i]] = tensor ? tensor : args[i];
+  }
+  for (const auto& [declared, given] : PairExtents(callee, args)) {
+    if (declared.Is<Var>()) values.try_emplace(declared, Convert(declared.type(), given));
+  }
+  return values;
+}
 
 // What the calls take from the program, and what only passes between them.
 struct Interface {
@@ -105,26 +131,22 @@ Function MakeKernel(const std::vector<KernelCall>& calls, const Interface& inter
 
 }  // namespace
 
+Nodes UnprovenFits(KernelCall call) {
+  const NodeMap<Node> values = ValuesOfNames(call.callee(), call.args());
+  Simplifier simplifier(call.callee());
+  Nodes conditions;
+  for (const auto& [declared, given] : PairExtents(call.callee(), call.args())) {
+    const Expr wanted = Substitute(declared, values);
+    if (simplifier.ProveEqual(wanted, given)) continue;
+    conditions.push_back(Eq(Convert(kIndexType, given), Convert(kIndexType, wanted)));
+  }
+  return conditions;
+}
+
 Stmt BodyInPlace(KernelCall call) {
+  if (!UnprovenFits(call).empty()) return {};
   const Function callee = Instantiate(call.callee());
-  NodeMap<Node> values;
-  std::vector<std::pair<Expr, Expr>> extents;
-  for (size_t i = 0; i < call.args().size(); ++i) {
-    const Buffer tensor = TensorOf(call.args()[i]), parameter = callee.parameters()[i].As<Buffer>();
-    values[callee.parameters()[i]] = tensor ? tensor : call.args()[i];
-    if (!tensor) continue;
-    for (size_t d = 0; d < tensor.shape().size(); ++d) {
-      extents.emplace_back(parameter.shape()[d], tensor.shape()[d]);
-    }
-  }
-  for (const auto& [declared, given] : extents) {
-    if (declared.Is<Var>()) values.try_emplace(declared, Convert(declared.type(), given));
-  }
-  Simplifier simplifier(callee);
-  for (const auto& [declared, given] : extents) {
-    if (!simplifier.ProveEqual(Substitute(declared, values), given)) return {};
-  }
-  return Substitute(callee.body(), values);
+  return Substitute(callee.body(), ValuesOfNames(callee, call.args()));
 }
 
 KernelCall CallMerger::Merge(const std::vector<KernelCall>& calls) {

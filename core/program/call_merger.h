@@ -8,6 +8,10 @@
 
 namespace kiln {
 
+// These two take a call of a kernel that has plain accesses (plain_kernels.h).
+
+// The equations between sizes that must hold for the arguments to fit, less those that surely do.
+Nodes UnprovenFits(KernelCall call);
 // A copy of the callee's body on the call's own arguments. Null unless they surely fit.
 Stmt BodyInPlace(KernelCall call);
 

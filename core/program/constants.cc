@@ -2,19 +2,21 @@
 
 #include <algorithm>
 
-#include "core/ir/builder.h"
-#include "core/program/rewrites.h"
+#include "core/ir/verify_node.h"
 #include "core/runtime/abi.h"
 
 namespace kiln {
+namespace {
+
+// A call at load makes at most this many times the bytes that it reads, beyond a small allowance.
+constexpr int64_t kMostSetupGrowth = 4;
+constexpr int64_t kSmallSetupBytes = int64_t{1} << 20;
+
+}  // namespace
 
 std::optional<int64_t> KnownBytes(Buffer tensor) {
-  WideInt bytes = Bytes(tensor.type());
-  for (const Expr extent : tensor.shape()) {
-    bytes *= ConstantInt(extent).value_or(-1);
-    if (bytes < 0 || bytes > kMaxExtent) return std::nullopt;
-  }
-  return static_cast<int64_t>(bytes);
+  const std::optional<int64_t> bytes = ConstantProduct(tensor.shape(), Bytes(tensor.type()));
+  return bytes >= 0 && bytes <= kMaxExtent ? bytes : std::nullopt;
 }
 
 Constants::Constants(const Storages& storages) : storages_(storages) {

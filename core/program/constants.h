@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 
@@ -12,7 +11,8 @@ namespace kiln {
 std::optional<int64_t> KnownBytes(Buffer tensor);
 
 // The tensors of a program that are the same in every run: weights that nothing writes, and what
-// the calls that run at load (rewrites.h) make of them.
+// the calls that run at load make of them. Such a call reads only constants, has only constant
+// sizes and scalars, and makes results that nothing writes later and that are not far larger.
 class Constants {
  public:
   explicit Constants(const Storages& storages);

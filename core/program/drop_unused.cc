@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/ir/builder.h"
 #include "core/program/rewrites.h"
 #include "core/program/storages.h"
 
@@ -33,9 +32,8 @@ Function DropUnused(Function program, const PassOptions& /*options*/) {
       return !node.Is<Function>();
     });
   }
-  if (kept.size() == storages.statements().size()) return program;
   std::ranges::reverse(kept);
-  return WithBody(program, MakeSeq(program.store(), kept));
+  return WithStatements(program, kept);
 }
 
 }  // namespace kiln

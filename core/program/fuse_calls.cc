@@ -90,12 +90,12 @@ class CallFuser {
     const KernelCall call = statements_[index].As<KernelCall>();
     if (!call || call.results().empty() || !storages_.WrittenBy(index).empty()) return false;
     const auto varies = [&](Buffer tensor) { return !constants_.Contains(tensor); };
-    return std::ranges::any_of(Inputs(call), varies) && IsPlain(call.callee());
+    return std::ranges::any_of(InputsOf(call), varies) && IsPlain(call.callee());
   }
 
   bool MayWait(KernelCall call, size_t index) {
     const Buffer result = call.results()[0];
-    const std::vector<Buffer> inputs = Inputs(call);
+    const std::vector<Buffer> inputs = InputsOf(call);
     const auto changes = [&](Buffer input) { return storages_.IsWrittenFrom(index, input); };
     // The plan would refuse a negative one.
     const auto is_size = [&](Expr extent) {
@@ -108,18 +108,9 @@ class CallFuser {
            std::ranges::all_of(result.shape(), is_size);
   }
 
-  static std::vector<Buffer> Inputs(KernelCall call) {
-    std::vector<Buffer> inputs;
-    for (const Expr argument : call.args()) {
-      const Buffer tensor = TensorOf(argument);
-      if (tensor && std::ranges::count(call.results(), Node(tensor)) == 0) inputs.push_back(tensor);
-    }
-    return inputs;
-  }
-
   // One that did not suit the reader alone may suit it now.
   bool AbsorbAMaker(size_t reader) {
-    return std::ranges::any_of(Inputs(statements_[reader]), [&](Buffer input) {
+    return std::ranges::any_of(InputsOf(statements_[reader]), [&](Buffer input) {
       const Buffer root = storages_.RootOf(input);
       return waiting_.contains(root) && Absorb(users_.at(root).front(), reader);
     });
@@ -148,9 +139,9 @@ class CallFuser {
 
   // One kernel could not have it both packed and as it is.
   bool ShareAWeight(KernelCall a, KernelCall b) const {
-    return std::ranges::any_of(Inputs(a), [&](Buffer tensor) {
+    return std::ranges::any_of(InputsOf(a), [&](Buffer tensor) {
       return constants_.Contains(tensor) && GuessElements(tensor) >= kLeastElements &&
-             std::ranges::count(Inputs(b), tensor) != 0;
+             std::ranges::count(InputsOf(b), tensor) != 0;
     });
   }
 
@@ -186,9 +177,7 @@ class CallFuser {
 
 Function FuseCalls(Function program, const PassOptions& options) {
   if (!SchedulesForCpu(options)) return program;
-  const Nodes statements = CallFuser(program, options).Run();
-  if (statements == StatementsOf(program.body())) return program;
-  return WithBody(program, MakeSeq(program.store(), statements));
+  return WithStatements(program, CallFuser(program, options).Run());
 }
 
 }  // namespace kiln

@@ -1,11 +1,12 @@
 #include <algorithm>
+#include <set>
 #include <vector>
 
 #include "core/ir/builder.h"
 #include "core/program/call_merger.h"
 #include "core/program/constants.h"
-#include "core/program/packing.h"
 #include "core/program/plain_kernels.h"
+#include "core/program/rewrites.h"
 #include "core/schedule/cpu/panels.h"
 
 namespace kiln {
@@ -17,8 +18,8 @@ constexpr size_t kMostCalls = 8;
 
 // How a tensor comes from constants.
 struct Recipe {
-  // In order.
-  std::vector<KernelCall> calls;
+  // By their positions in the program, since one may read another's result under a new shape.
+  std::set<size_t> calls;
   NodeSet sources;
   int64_t source_bytes = 0;
 };
@@ -34,7 +35,7 @@ class Narrower {
       const KernelCall call = statements[index].As<KernelCall>();
       if (!call || !storages_.WrittenBy(index).empty() || !IsPlain(call.callee())) continue;
       if (DependsOnConstantsAlone(call)) {
-        makers_[call.results()[0]] = call;
+        makers_[call.results()[0]] = index;
         continue;
       }
       for (const Expr argument : call.args()) {
@@ -65,13 +66,12 @@ class Narrower {
       if (recipe.sources.insert(tensor).second) recipe.source_bytes += *KnownBytes(tensor);
       return true;
     }
-    if (std::ranges::count(recipe.calls, maker->second) > 0) return true;
+    if (recipe.calls.contains(maker->second)) return true;
     if (depth + recipe.calls.size() >= kMostCalls) return false;
-    for (const Expr argument : maker->second.args()) {
-      const Buffer input = TensorOf(argument);
-      if (input && input != tensor && !AddToRecipe(input, depth + 1, recipe)) return false;
+    for (const Buffer input : InputsOf(storages_.statements()[maker->second])) {
+      if (!AddToRecipe(input, depth + 1, recipe)) return false;
     }
-    recipe.calls.push_back(maker->second);
+    recipe.calls.insert(maker->second);
     return true;
   }
 
@@ -83,8 +83,10 @@ class Narrower {
             kLeastGrowth * static_cast<double>(recipe.source_bytes)) {
       return {};
     }
-    recipe.calls.push_back(call);
-    const KernelCall merged = merger_.Merge(recipe.calls);
+    std::vector<KernelCall> calls;
+    for (const size_t index : recipe.calls) calls.emplace_back(storages_.statements()[index]);
+    calls.push_back(call);
+    const KernelCall merged = merger_.Merge(calls);
     if (!merged) return {};
     const auto [verdict, is_new] = reads_in_panels_.try_emplace(merged.callee());
     if (is_new) verdict->second = ReadsInPanels(merged, recipe.sources);
@@ -106,7 +108,7 @@ class Narrower {
   const Storages storages_;
   const Constants constants_;
   CallMerger merger_{storages_};
-  NodeMap<KernelCall> makers_;
+  NodeMap<size_t> makers_;
   NodeMap<bool> reads_in_panels_;
 };
 
@@ -114,9 +116,7 @@ class Narrower {
 
 Function KeepWeightsNarrow(Function program, const PassOptions& options) {
   if (!SchedulesForCpu(options) || !program.Contains(Kind::kWeight)) return program;
-  const Nodes statements = Narrower(program, options).Run();
-  if (statements == StatementsOf(program.body())) return program;
-  return WithBody(program, MakeSeq(program.store(), statements));
+  return WithStatements(program, Narrower(program, options).Run());
 }
 
 }  // namespace kiln

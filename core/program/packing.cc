@@ -1,5 +1,3 @@
-#include "core/program/packing.h"
-
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -7,6 +5,7 @@
 #include "core/ir/builder.h"
 #include "core/program/constants.h"
 #include "core/program/plain_kernels.h"
+#include "core/program/rewrites.h"
 #include "core/schedule/cpu/panels.h"
 
 namespace kiln {
@@ -30,7 +29,6 @@ Nodes InWords(const PanelLayout& layout, Nodes values, Expr words, Expr steps) {
   return values;
 }
 
-// A new buffer, which errors cite as the old one.
 Buffer Packed(Buffer tensor, const PanelLayout& layout) {
   Store& store = tensor.store();
   Nodes shape;
@@ -39,8 +37,7 @@ Buffer Packed(Buffer tensor, const PanelLayout& layout) {
   shape = InPanels(layout, shape, panels, MakeInt(store, layout.width));
   const int64_t words = *ConstantInt(shape[shape.size() - 2]) / layout.steps_per_word;
   shape = InWords(layout, shape, MakeInt(store, words), MakeInt(store, layout.steps_per_word));
-  return tensor.With(
-      {.name = tensor.name(), .shape = shape, .scope = "global", .type = tensor.type()});
+  return TensorLike(tensor, shape);
 }
 
 // The kernel that fills the panels of a parameter of `user`. Zeros pad the last one.
@@ -217,9 +214,7 @@ class Packer {
 
 Function PackWeights(Function program, const PassOptions& options) {
   if (!SchedulesForCpu(options) || !program.Contains(Kind::kWeight)) return program;
-  const Nodes statements = Packer(program, options).Run();
-  if (statements == StatementsOf(program.body())) return program;
-  return WithBody(program, MakeSeq(program.store(), statements));
+  return WithStatements(program, Packer(program, options).Run());
 }
 
 }  // namespace kiln

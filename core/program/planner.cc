@@ -61,9 +61,6 @@ class Planner {
 
  private:
   void AddParameters() {
-    for (const std::span<const Node> names : {program_.parameters(), program_.symbols()}) {
-      for (const Node name : names) slots_.emplace(name, slots_.size());
-    }
     plan_.set_slots(slots_.size() + 1);
     for (const Node parameter : program_.parameters()) {
       if (parameter.Is<Buffer>()) Declare(parameter).set_parameter(slots_.at(parameter));
@@ -126,10 +123,7 @@ class Planner {
   absl::Status AddCall(KernelCall call) {
     Step step;
     step.set_node(call.origin());
-    for (const Buffer result : call.results()) {
-      Declare(result);
-      step.add_makes(tensors_.at(result));
-    }
+    DeclareResults(call.results(), step);
     KILN_ASSIGN_OR_RETURN(const uint32_t callee, callees_.IndexOf(call.callee()));
     step.mutable_call()->set_callee(callee);
     for (const Expr argument : call.args()) *step.mutable_call()->add_arguments() = Pass(argument);
@@ -141,10 +135,7 @@ class Planner {
 
   void AddExchange(Exchange exchange) {
     Step& step = AddStep();
-    for (const Buffer result : exchange.results()) {
-      Declare(result);
-      step.add_makes(tensors_.at(result));
-    }
+    DeclareResults(exchange.results(), step);
     const auto describe = [&](Shipment shipment, v1::Plan::Shipment& described) {
       described.set_member(shipment.member());
       described.set_tensor(tensors_.at(shipment.buffer()));
@@ -204,9 +195,15 @@ class Planner {
     return tensor;
   }
 
+  void DeclareResults(std::span<const Node> results, Step& step) {
+    for (const Buffer result : results) {
+      Declare(result);
+      step.add_makes(tensors_.at(result));
+    }
+  }
+
+  // The verifier allows no arithmetic on floats.
   v1::Plan::Value Pass(Expr expr) {
-    // The check of a kernel's arguments converts to the parameter's type.
-    while (IsFloat(expr.type()) && AsCall(expr, Op::kCast)) expr = expr.children()[0];
     v1::Plan::Value value;
     if (const Buffer tensor = TensorOf(expr)) {
       value.set_tensor(tensors_.at(tensor));
@@ -214,10 +211,8 @@ class Planner {
       *value.mutable_size() = SizeOf(expr);
     } else if (expr.Is<Constant>()) {
       value.set_real(ValueOf(expr).AsDouble());
-    } else if (slots_.contains(expr)) {
-      value.set_real_slot(slots_.at(expr));
     } else {
-      Refuse("a program cannot compute with floats; pass a constant or a parameter to the kernel");
+      value.set_real_slot(slots_.at(expr));
     }
     return value;
   }
@@ -252,7 +247,7 @@ class Planner {
   v1::Plan plan_;
   Callees callees_{plan_};
   v1::KernelImage refused_;
-  NodeMap<uint32_t> slots_, tensors_;
+  NodeMap<uint32_t> slots_ = SlotsOf(program_), tensors_;
   // The value of each Let that is no Fetch.
   NodeMap<Node> lets_;
   // The roots that a result has.

@@ -6,7 +6,6 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "core/ir/verifier.h"
-#include "core/program/packing.h"
 
 namespace kiln {
 namespace {

@@ -1,7 +1,9 @@
 #include "core/program/storages.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "core/ir/builder.h"
 #include "core/ir/entry.h"
 #include "core/signature.h"
 
@@ -41,6 +43,25 @@ Buffer Storages::RootOf(Buffer tensor) const {
 bool Storages::IsWrittenFrom(size_t statement, Buffer tensor) const {
   const auto found = last_write_.find(RootOf(tensor));
   return found != last_write_.end() && found->second >= statement;
+}
+
+std::vector<Buffer> InputsOf(KernelCall call) {
+  std::vector<Buffer> inputs;
+  for (const Expr argument : call.args()) {
+    const Buffer tensor = TensorOf(argument);
+    if (tensor && std::ranges::count(call.results(), Node(tensor)) == 0) inputs.push_back(tensor);
+  }
+  return inputs;
+}
+
+Buffer TensorLike(Buffer tensor, Nodes shape) {
+  return tensor.With(
+      {.name = tensor.name(), .shape = std::move(shape), .scope = "global", .type = tensor.type()});
+}
+
+Function WithStatements(Function program, const Nodes& statements) {
+  if (statements == StatementsOf(program.body())) return program;
+  return WithBody(program, MakeSeq(program.store(), statements));
 }
 
 Polynomial CountElements(Buffer buffer, Simplifier& simplifier) {

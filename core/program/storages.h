@@ -1,3 +1,4 @@
+// A program's tensors and statements, as its rewrites and its planner see them.
 #pragma once
 
 #include <cstddef>
@@ -36,6 +37,15 @@ class Storages {
 inline Buffer TensorOf(Node value) {
   return value.Is<Storage>() ? Storage(value).buffer() : Buffer();
 }
+
+// The tensors among its arguments, less its results.
+std::vector<Buffer> InputsOf(KernelCall call);
+
+// A new tensor of that shape, which has the type of `tensor` and which errors cite as that.
+Buffer TensorLike(Buffer tensor, Nodes shape);
+
+// `program` itself if these are its statements already.
+Function WithStatements(Function program, const Nodes& statements);
 
 Polynomial CountElements(Buffer buffer, Simplifier& simplifier);
 

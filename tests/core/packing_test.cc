@@ -1,6 +1,4 @@
 // Programs give the same results with their weights in panels, and get the kernels that pay.
-#include "core/program/packing.h"
-
 #include <gmock/gmock.h>
 
 #include <random>
@@ -166,6 +164,21 @@ TEST(Packing, AQuantisedWeightIsNeverExpanded) {
     EXPECT_EQ(program.Calls()[0].results()[0].type(), Type::kUInt32);
     EXPECT_TRUE(program.Agrees({1, 9}));
   }
+}
+
+TEST(Packing, TheCallsThatWidenAWeightKeepTheirOrder) {
+  Model model;
+  const std::string scales = model.Call("scales", {model.Weight({"90"})}, {"90"},
+                                        "for j in range(90):\n  Y[j] = A[j] + 1.0");
+  const std::string wide = model.Call(
+      "widen", {model.Weight({"128, 90", "int8"}), model.Reshape(scales, "1, 90")}, {"128, 90"},
+      "for k, j in T.grid(128, 90):\n  Y[k, j] = T.Cast('float32', A[k, j]) - B[0, j]");
+  const std::string scaled = model.Call("scale", {wide, scales}, {"128, 90"},
+                                        "for k, j in T.grid(128, 90):\n  Y[k, j] = A[k, j] * B[j]");
+  Dense(model, model.Input({"n, 128"}), scaled, "n", 128, 90);
+  Program program(model, {HostTarget()});
+  EXPECT_THAT(program.Names(), ElementsAre("_pack", "_packed"));
+  EXPECT_TRUE(program.Agrees({2}));
 }
 
 TEST(Packing, NarrowWeightsLieInWordsForDotProducts) {

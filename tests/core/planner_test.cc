@@ -108,6 +108,18 @@ TEST(Planner, RepeatsCallsOnWeightsWhoseResultsAreWrittenOrHuge) {
               AllOf(HasSubstr("spread("), Not(HasSubstr("once"))));
 }
 
+TEST(Planner, RepeatsACallWhoseEmptyTensorHasASymbolicExtent) {
+  constexpr std::string_view kWidth = R"(
+    @T.prim_func(private=True)
+    def width(A: T.Buffer((0, "n")), B: T.Buffer((1,), "int64")):
+        B[0] = n
+)";
+  EXPECT_THAT(PlanOf(Program("n = x.shape[0]; return R.call_tir(Module.width, (), "
+                             "[R.Tensor((0, n), 'float32'), R.Tensor((1,), 'int64')])",
+                             kWidth, "('n',)")),
+              AllOf(HasSubstr("width("), Not(HasSubstr("once"))));
+}
+
 TEST(Planner, CopiesAWrittenWeightAndResultsThatWouldShareStorage) {
   EXPECT_THAT(PlanOf(Program("w = WEIGHT; Module.bump(w); return w")),
               HasSubstr("w.1: float32[4] = copy of w\n    bump(w.1)\n    return w.1"));
@@ -124,6 +136,12 @@ TEST(Planner, AliasesACopyUnlessAWriteCouldTell) {
   EXPECT_TRUE(copies("Module.bump(a); "));
   EXPECT_TRUE(copies("Module.bump(b); "));
   EXPECT_THAT(PlanOf(Program("Module.bump(x); a = @copy(x); return a")), HasSubstr("copy(x, a)"));
+}
+
+TEST(Planner, ChecksTheShapesOfACopyThatItAliases) {
+  EXPECT_THAT(PlanOf(Program("return R.call_tir(Module.copy, (x,), R.Tensor(('n',), 'float32'))",
+                             "", "('n',)")),
+              AllOf(HasSubstr("check n == 4"), Not(HasSubstr("copy("))));
 }
 
 // Whether a call is left of a kernel that stores `element` of an (n, 6) tensor in an (n, 2, 3) one.
