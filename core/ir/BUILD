@@ -89,10 +89,3 @@ cc_library(
     ],
     deps = [":ir"],
 )
-
-cc_library(
-    name = "statements",
-    srcs = ["statements.cc"],
-    hdrs = ["statements.h"],
-    deps = [":ir"],
-)

@@ -15,7 +15,6 @@ cc_library(
         "//core/formats:printer",
         "//core/formats:spellings",
         "//core/ir",
-        "//core/ir:statements",
         "//core/ir:verifier",
         "//core/passes",
         "//core/program",

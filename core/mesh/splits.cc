@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/ir/builder.h"
-#include "core/ir/statements.h"
 #include "core/program/storages.h"
 
 namespace kiln::mesh {
