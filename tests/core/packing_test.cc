@@ -168,13 +168,13 @@ TEST(Packing, AQuantisedWeightIsNeverExpanded) {
 
 TEST(Packing, TheCallsThatWidenAWeightKeepTheirOrder) {
   Model model;
-  const std::string scales = model.Call("scales", {model.Weight({"90"})}, {"90"},
-                                        "for j in range(90):\n  Y[j] = A[j] + 1.0");
-  const std::string wide = model.Call(
-      "widen", {model.Weight({"128, 90", "int8"}), model.Reshape(scales, "1, 90")}, {"128, 90"},
-      "for k, j in T.grid(128, 90):\n  Y[k, j] = T.Cast('float32', A[k, j]) - B[0, j]");
-  const std::string scaled = model.Call("scale", {wide, scales}, {"128, 90"},
-                                        "for k, j in T.grid(128, 90):\n  Y[k, j] = A[k, j] * B[j]");
+  const std::string scales = model.Call("scales", {model.Weight({"128"})}, {"128"},
+                                        "for k in range(128):\n  Y[k] = A[k] + 1.0");
+  const std::string zeros = model.Call("zeros", {model.Reshape(scales, "1, 128")}, {"128"},
+                                       "for k in range(128):\n  Y[k] = A[0, k] * 2.0");
+  const std::string scaled = model.Call(
+      "widen", {model.Weight({"128, 90", "int8"}), zeros, scales}, {"128, 90"},
+      "for k, j in T.grid(128, 90):\n  Y[k, j] = (T.Cast('float32', A[k, j]) - B[k]) * C[k]");
   Dense(model, model.Input({"n, 128"}), scaled, "n", 128, 90);
   Program program(model, {HostTarget()});
   EXPECT_THAT(program.Names(), ElementsAre("_pack", "_packed"));
