@@ -1,6 +1,4 @@
 // Programs give the same results with their weights in panels, and get the kernels that pay.
-#include "core/program/packing.h"
-
 #include <gmock/gmock.h>
 
 #include <random>
@@ -166,6 +164,21 @@ TEST(Packing, AQuantisedWeightIsNeverExpanded) {
     EXPECT_EQ(program.Calls()[0].results()[0].type(), Type::kUInt32);
     EXPECT_TRUE(program.Agrees({1, 9}));
   }
+}
+
+TEST(Packing, TheCallsThatWidenAWeightKeepTheirOrder) {
+  Model model;
+  const std::string scales = model.Call("scales", {model.Weight({"128"})}, {"128"},
+                                        "for k in range(128):\n  Y[k] = A[k] + 1.0");
+  const std::string zeros = model.Call("zeros", {model.Reshape(scales, "1, 128")}, {"128"},
+                                       "for k in range(128):\n  Y[k] = A[0, k] * 2.0");
+  const std::string scaled = model.Call(
+      "widen", {model.Weight({"128, 90", "int8"}), zeros, scales}, {"128, 90"},
+      "for k, j in T.grid(128, 90):\n  Y[k, j] = (T.Cast('float32', A[k, j]) - B[k]) * C[k]");
+  Dense(model, model.Input({"n, 128"}), scaled, "n", 128, 90);
+  Program program(model, {HostTarget()});
+  EXPECT_THAT(program.Names(), ElementsAre("_pack", "_packed"));
+  EXPECT_TRUE(program.Agrees({2}));
 }
 
 TEST(Packing, NarrowWeightsLieInWordsForDotProducts) {

@@ -1,4 +1,4 @@
-// The entry points that read, write and compare, and compile nothing.
+// The entry points that read, write, compare and count, and compile nothing.
 #include <map>
 #include <optional>
 #include <string>
@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "core/analysis/work.h"
 #include "core/compiler.h"
 #include "core/formats/canonical.h"
 #include "core/formats/compare.h"
@@ -15,7 +16,10 @@
 #include "core/formats/protobuf/wire.h"
 #include "core/formats/sketch.h"
 #include "core/formats/source.h"
+#include "core/ir/entry.h"
 #include "core/ir/error_codes.h"
+#include "core/runtime/signature.h"
+#include "core/signature.h"
 
 namespace kiln {
 namespace {
@@ -70,8 +74,7 @@ v1::Comparison Compare(Node a, Node b) {
 
 // In a canonical function, a node has its number for a line.
 void RestoreLine(const v1::NameTable& names, v1::Difference::Side& side) {
-  const auto found = names.lines().find(side.line());
-  side.set_line(found == names.lines().end() ? 0 : found->second);
+  side.set_line(runtime::LineOf(names, side.line()));
 }
 
 // Of each public function, by its name.
@@ -80,8 +83,7 @@ std::map<std::string_view, std::vector<std::string_view>> ParameterNames(Module 
   for (const Function function : module.functions()) {
     if (function.is_private()) continue;
     for (const Node parameter : function.parameters()) {
-      names[function.name()].push_back(parameter.Is<Var>() ? Var(parameter).name()
-                                                           : Buffer(parameter).name());
+      names[function.name()].push_back(NameOf(parameter));
     }
   }
   return names;
@@ -155,6 +157,25 @@ absl::StatusOr<std::vector<uint32_t>> SketchFunction(std::string_view canonical_
   Store store;
   KILN_ASSIGN_OR_RETURN(const Function function, LoadCanonical(store, canonical_ir));
   return Sketch(function);
+}
+
+absl::StatusOr<std::vector<RunWork>> CountWork(std::string_view canonical_ir,
+                                               const std::vector<SlotValues>& runs) {
+  Store store;
+  KILN_ASSIGN_OR_RETURN(const Function function, LoadCanonical(store, canonical_ir));
+  const Function entry = AsEntry(function);
+  const NodeMap<uint32_t> slots = SlotsOf(entry);
+  std::vector<RunWork> counted;
+  for (const SlotValues& values : runs) {
+    NodeMap<int64_t> sizes;
+    for (const auto& [name, slot] : slots) {
+      if (!name.Is<Var>() || !IsInteger(name.type())) continue;
+      if (const auto value = values.find(slot); value != values.end()) sizes[name] = value->second;
+    }
+    const Work work = WorkOf(entry, sizes);
+    counted.push_back({work.operations, work.bytes});
+  }
+  return counted;
 }
 
 v1::CanonicalModule QuoteRefusals(const v1::Source& source, const Diagnostics& refusals) {
