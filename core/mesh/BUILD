@@ -15,6 +15,7 @@ cc_library(
         "//core/formats/common:spellings",
         "//core/formats/print",
         "//core/ir",
+        "//core/ir:statements",
         "//core/ir:verifier",
         "//core/passes",
         "//core/program",

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/mesh/nests.h"
+#include "core/ir/statements.h"
 #include "core/mesh/routes.h"
 #include "core/program/plain_kernels.h"
 #include "core/program/storages.h"

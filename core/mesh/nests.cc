@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/ir/builder.h"
+#include "core/ir/statements.h"
 #include "core/ir/verify_node.h"
 #include "core/passes/pipeline.h"
 #include "core/program/call_merger.h"
@@ -253,22 +254,7 @@ std::optional<std::vector<Nest>> NestFinder::Find(KernelCall call) {
 }
 
 bool IsUniform(Expr size, const NodeSet& bound) {
-  bool is_uniform = true;
-  Walk(size, [&](Node node) {
-    is_uniform = is_uniform && IsSizeArithmetic(node) && !bound.contains(node);
-    return is_uniform;
-  });
-  return is_uniform;
-}
-
-NodeSet BoundIn(Stmt statement) {
-  NodeSet bound;
-  Walk(statement, [&](Node node) {
-    if (node.Is<For>()) bound.insert(For(node).var());
-    if (node.Is<AnyDeclaration>()) bound.insert(node.children().back());
-    return node.Is<AnyStmt>();
-  });
-  return bound;
+  return !Any(size, [&](Node node) { return !IsSizeArithmetic(node) || bound.contains(node); });
 }
 
 Op OperatorOf(Reduction reduction) {

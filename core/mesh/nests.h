@@ -41,7 +41,6 @@ class NestFinder {
 
 // Whether a program could compute it ahead of a nest that binds those variables.
 bool IsUniform(Expr size, const NodeSet& bound);
-NodeSet BoundIn(Stmt statement);
 
 Op OperatorOf(Reduction reduction);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/ir/builder.h"
+#include "core/ir/statements.h"
 #include "core/program/storages.h"
 
 namespace kiln::mesh {
