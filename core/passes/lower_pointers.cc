@@ -2,7 +2,6 @@
 // access through one becomes an access to those. Afterwards only parameters can share memory.
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "core/analysis/simplifier.h"
 #include "core/ir/builder.h"

@@ -37,7 +37,8 @@ struct PassOptions {
   GpuTarget gpu;
   bool schedule = true;
   CheckedIndices checked = CheckedIndices::kData;
-  // Where the GPU's passes put theirs. Nothing may follow a pass that adds one.
+  // Where passes put theirs. Nothing may follow a pass that adds one. It may be null only for a
+  // CPU, and a function that needs no tile lowering.
   std::vector<Refusal>* refusals = nullptr;
   // If not null, it gets one for each tile call.
   std::vector<TileChoice>* choices = nullptr;

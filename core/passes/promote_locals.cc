@@ -68,7 +68,7 @@ Function PromoteLocals(Function function, const PassOptions& /*options*/) {
     if (found == variables.end() || node.Is<Region>()) return node;
     if (node.Is<Load>()) return found->second;
     if (node.Is<Allocate>()) return MakeSeq(store, {});
-    return Let::Make(store, {.value = Assign(node).value(), .var = found->second}, node.origin());
+    return MakeLet(found->second, Assign(node).value(), node.origin());
   });
 }
 

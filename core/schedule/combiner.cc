@@ -111,22 +111,18 @@ void WidenAccumulators(Stage& stage) {
 }
 
 PartialReduction ReduceInParts(const Stage& stage, const Axis& part) {
-  Nodes shape = {part.extent}, element = {part.var};
-  for (const Axis& axis : stage.spatial) {
-    shape.push_back(axis.extent);
-    element.push_back(axis.var);
-  }
   PartialReduction parts = {.first = stage, .second = stage};
   parts.first.outputs.clear();
   parts.second.reduce = {part};
   const std::vector<Combiner> combiners = *FindCombiners(stage);
   for (size_t i = 0; i < combiners.size(); ++i) {
     const Var sum = stage.accumulators[i].var;
-    const Buffer partials = MakeBuffer(sum.store(), "sums", sum.type(), shape);
-    parts.allocations.push_back(MakeAllocate(partials));
+    const Load partial =
+        NewTensorOver(Joined({part}, stage.spatial), sum.store(), "sums", sum.type());
+    parts.allocations.push_back(MakeAllocate(partial.buffer()));
     parts.first.accumulators[i].init = combiners[i].identity;
-    parts.first.outputs.push_back({partials, element, sum});
-    parts.second.accumulators[i].next = Apply(combiners[i].op, {sum, MakeLoad(partials, element)});
+    parts.first.outputs.push_back(Output::To(partial, sum));
+    parts.second.accumulators[i].next = Apply(combiners[i].op, {sum, partial});
   }
   return parts;
 }

@@ -174,7 +174,7 @@ class Extractor {
       const Call equality = AsCall(part, Op::kEq);
       if (!equality || !IsSigned(equality.args()[0].type())) return false;
       const Expr gap = simplifier_.SimplifyIndex(equality.args()[0] - equality.args()[1]);
-      if (std::ranges::count(stage_.reduce, gap, &Axis::var) == 0) return false;
+      if (!HasAxis(stage_.reduce, gap)) return false;
       at_zero.insert(gap);
     }
     return at_zero.size() == stage_.reduce.size();

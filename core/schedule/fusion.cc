@@ -14,17 +14,6 @@ constexpr double kRepeatedWorkAllowed = 3;
 constexpr uint32_t kMaxFusedDepth = 100;
 constexpr size_t kMaxFusedLoads = 32;
 
-std::vector<Load> LoadsOf(const Stage& stage, Buffer buffer) {
-  std::vector<Load> loads = stage.Loads();
-  std::erase_if(loads, [&](Load load) { return load.buffer() != buffer; });
-  return loads;
-}
-
-bool Branches(Expr expr) {
-  return std::ranges::any_of(Collect<Call>(expr),
-                             [](Call call) { return Info(call.op()).effect == Effect::kLazy; });
-}
-
 class Fuser {
  public:
   Fuser(Planner& planner, Steps& steps, const NodeSet& temporaries)
@@ -69,7 +58,7 @@ class Fuser {
       const Node joined =
           Bundle(planner_.store(), {expressions, steps_[reader].stage->Expressions()});
       if (expressions.depth() + joined.depth() > kMaxFusedDepth) return {};
-      if (stage->Loads().size() * LoadsOf(*steps_[reader].stage, made).size() +
+      if (stage->Loads().size() * steps_[reader].stage->LoadsOf(made).size() +
               steps_[reader].stage->Loads().size() >
           kMaxFusedLoads) {
         return {};
@@ -89,13 +78,11 @@ class Fuser {
     for (const size_t i : readers) {
       const Stage& reader = *steps_[i].stage;
       const bool packs = FindContraction(planner_, reader).has_value();
-      for (const Load load : LoadsOf(reader, producer.outputs[0].buffer)) {
+      for (const Load load : reader.LoadsOf(producer.outputs[0].buffer)) {
         Axes axes = reader.spatial;
         if (MentionsAny(load, reader.reduce)) {
-          axes.insert(axes.end(), reader.reduce.begin(), reader.reduce.end());
-        }
-        if (packs && MentionsAny(load, reader.reduce)) {
-          std::erase_if(axes, [&](const Axis& axis) { return !Mentions(load, axis.var); });
+          axes = Joined(axes, reader.reduce);
+          if (packs) axes = AxesOf(load, axes);
         }
         evaluations += planner_.Points(axes);
       }
@@ -117,7 +104,7 @@ class Fuser {
     }
     // A check of an index belongs to the buffer that it names, and would be lost with it.
     for (const size_t reader : readers) {
-      if (std::ranges::any_of(LoadsOf(*steps_[reader].stage, output.buffer), &Node::may_fault)) {
+      if (std::ranges::any_of(steps_[reader].stage->LoadsOf(output.buffer), &Node::may_fault)) {
         return;
       }
     }
@@ -140,7 +127,7 @@ class Fuser {
     if (readers.size() != 1) return;
     Stage producer = *steps_[i].stage;
     Stage& reader = *steps_[readers[0]].stage;
-    const std::vector<Load> loads = LoadsOf(reader, producer.outputs[0].buffer);
+    const std::vector<Load> loads = reader.LoadsOf(producer.outputs[0].buffer);
     if (!reader.IsPointwise() || loads.size() != 1 ||
         reader.spatial.size() != producer.spatial.size()) {
       return;
@@ -231,6 +218,18 @@ void FoldInitializers(Planner& planner, Steps& steps) {
 
 void FuseStages(Planner& planner, Sequence& sequence) {
   Fuser(planner, sequence.steps, sequence.temporaries).Run();
+}
+
+std::optional<Sequence> FusedSequenceOf(Planner& planner, Function function) {
+  Sequence sequence =
+      ReadSequence(StatementsOf(function.body()), [&](Stmt statement, const NodeSet& unwritten) {
+        std::optional<Stage> stage = ExtractStage(statement, planner, unwritten);
+        return stage ? Step{.stage = std::move(stage)} : Step{.statement = statement};
+      });
+  if (sequence.steps.size() > kMaxFusedSteps) return std::nullopt;
+  FoldInitializers(planner, sequence.steps);
+  FuseStages(planner, sequence);
+  return sequence;
 }
 
 }  // namespace kiln

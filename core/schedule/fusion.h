@@ -1,6 +1,8 @@
 // Joins the stages of one sequence, so that temporaries shrink or vanish.
 #pragma once
 
+#include <optional>
+
 #include "core/schedule/planner.h"
 #include "core/schedule/steps.h"
 
@@ -21,5 +23,9 @@ void FoldInitializers(Planner& planner, Steps& steps);
 // Computes a pointwise stage where it is used, if that repeats little work, and makes the only
 // reader of a reduction its epilogue. Drops what nothing reads.
 void FuseStages(Planner& planner, Sequence& sequence);
+
+// The function's own statements after both, for those who foresee what a schedule will do with it.
+// Absent if they are too many.
+std::optional<Sequence> FusedSequenceOf(Planner& planner, Function function);
 
 }  // namespace kiln

@@ -176,7 +176,7 @@ Stmt Planner::StoreAll(const std::vector<Output>& outputs, const Point& replacem
     Expr value = Substitute(output.value, replacements);
     if (outputs.size() > 1) {
       const Var held = MakeVar(store(), "value", value.type());
-      statements.push_back(Let::Make(store(), {.value = std::exchange(value, held), .var = held}));
+      statements.push_back(MakeLet(held, std::exchange(value, held)));
     }
     stores.push_back(MakeAssign(output.buffer, indices, value));
   }

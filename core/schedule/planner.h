@@ -37,6 +37,8 @@ class Planner : public Simplifier {
   // A guess at an extent, or at the number of points of several. At least 1.
   int64_t Estimate(Expr extent);
   double Points(const Axes& axes);
+  // The steps of all its points.
+  double Work(const Stage& stage) { return Points(stage.spatial) * Points(stage.reduce); }
 
   // Splits those of the stage's `axes` that indices divide, so that the indices become linear.
   void SplitDividedAxes(Stage& stage, Axes& axes);

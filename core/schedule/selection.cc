@@ -216,21 +216,16 @@ class Expander {
 
   // Adds a stage, and gives the element that holds a point's result.
   Expr Reduce(std::string_view name, Op op, Expr init, Expr term) {
-    Nodes shape, element;
-    for (const Axis& axis : stage_.spatial) {
-      shape.push_back(axis.extent);
-      element.push_back(axis.var);
-    }
-    const Buffer results = MakeBuffer(p_.store(), name, term.type(), shape);
+    const Load result = NewTensorOver(stage_.spatial, p_.store(), name, term.type());
     const Var sum = MakeVar(p_.store(), name, term.type());
-    sequence_.temporaries.insert(results);
-    sequence_.steps.push_back({.statement = MakeAllocate(results)});
+    sequence_.temporaries.insert(result.buffer());
+    sequence_.steps.push_back({.statement = MakeAllocate(result.buffer())});
     stages_.push_back({.spatial = stage_.spatial,
                        .reduce = stage_.reduce,
                        .accumulators = {{sum, init, Apply(op, {sum, term})}},
-                       .outputs = {{results, element, sum}},
+                       .outputs = {Output::To(result, sum)},
                        .origin = stage_.origin});
-    return MakeLoad(results, element);
+    return result;
   }
 
   Planner& p_;

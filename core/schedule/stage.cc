@@ -20,8 +20,36 @@ Node Bundle(Store& store, Nodes expressions) {
   return Tuple::Make(store, {.items = std::move(expressions)});
 }
 
+bool Branches(Expr expr) {
+  return std::ranges::any_of(Collect<Call>(expr),
+                             [](Call call) { return Info(call.op()).effect == Effect::kLazy; });
+}
+
 bool MentionsAny(Node root, const Axes& axes) {
   return std::ranges::any_of(axes, [&](const Axis& axis) { return Mentions(root, axis.var); });
+}
+
+bool HasAxis(const Axes& axes, Node var) {
+  return std::ranges::find(axes, var, &Axis::var) != axes.end();
+}
+
+Axes AxesOf(Node root, Axes axes) {
+  std::erase_if(axes, [&](const Axis& axis) { return !Mentions(root, axis.var); });
+  return axes;
+}
+
+Axes Joined(Axes first, const Axes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Load NewTensorOver(const Axes& axes, Store& store, std::string_view name, Type type) {
+  Nodes shape, point;
+  for (const Axis& axis : axes) {
+    shape.push_back(axis.extent);
+    point.push_back(axis.var);
+  }
+  return MakeLoad(MakeBuffer(store, name, type, shape), point);
 }
 
 Nodes FindParts(const Stage& stage, absl::FunctionRef<Preference(Load)> preference) {
@@ -62,6 +90,12 @@ std::vector<Load> Stage::Loads() const {
   return Collect<Load>(Bundle(outputs[0].buffer.store(), Values(*this)));
 }
 
+std::vector<Load> Stage::LoadsOf(Buffer buffer) const {
+  std::vector<Load> loads = Loads();
+  std::erase_if(loads, [&](Load load) { return load.buffer() != buffer; });
+  return loads;
+}
+
 bool Stage::Reads(Buffer buffer) const {
   return std::ranges::any_of(Values(*this), [&](Expr value) { return Mentions(value, buffer); });
 }
@@ -79,7 +113,7 @@ void Stage::Transform(absl::FunctionRef<Expr(Expr)> transform) {
   for (Expr& element : prefetches) element = transform(element);
   for (Output& output : outputs) {
     const Load element = transform(output.Element());
-    output = {element.buffer(), element.fields().indices, transform(output.value)};
+    output = Output::To(element, transform(output.value));
   }
 }
 

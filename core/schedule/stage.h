@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -30,6 +31,9 @@ struct Output {
   // Here an accumulator stands for its last value.
   Expr value;
 
+  static Output To(Load element, Expr value) {
+    return {element.buffer(), element.fields().indices, value};
+  }
   Expr Element() const { return MakeLoad(buffer, indices); }
 };
 
@@ -55,8 +59,10 @@ struct Stage {
   Node Expressions() const;
   // The distinct loads that computing it does.
   std::vector<Load> Loads() const;
+  std::vector<Load> LoadsOf(Buffer buffer) const;
   bool Reads(Buffer buffer) const;
   bool Writes(Buffer buffer) const;
+  bool Uses(Buffer buffer) const { return Writes(buffer) || Reads(buffer); }
 
   // Applies `transform` to every expression, extents and the outputs' elements included.
   void Transform(absl::FunctionRef<Expr(Expr)> transform);
@@ -74,6 +80,15 @@ Nodes FindParts(const Stage& stage, absl::FunctionRef<Preference(Load)> preferen
 
 // Groups expressions for analyses that take one root.
 Node Bundle(Store& store, Nodes expressions);
+// Whether a condition in it decides what is evaluated.
+bool Branches(Expr expr);
+
 bool MentionsAny(Node root, const Axes& axes);
+bool HasAxis(const Axes& axes, Node var);
+// Those that `root` mentions.
+Axes AxesOf(Node root, Axes axes);
+Axes Joined(Axes first, const Axes& second);
+// A point's element of a new tensor, which has a dimension for each axis. The caller allocates it.
+Load NewTensorOver(const Axes& axes, Store& store, std::string_view name, Type type);
 
 }  // namespace kiln

@@ -5,7 +5,7 @@
 namespace kiln {
 
 bool Step::Uses(Buffer buffer) const {
-  if (stage) return stage->Writes(buffer) || stage->Reads(buffer);
+  if (stage) return stage->Uses(buffer);
   return !statement.Is<Allocate>() && Mentions(statement, buffer);
 }
 

@@ -1,12 +1,8 @@
-package(default_visibility = [
-    "//core:__subpackages__",
-    "//tests:__subpackages__",
-])
-
 cc_library(
     name = "tiles",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    visibility = ["//core:__subpackages__"],
     deps = [
         "//core:gpu_target",
         "//core/analysis",

@@ -27,7 +27,7 @@ struct CodeOptions {
   bool fast_math = false;
 };
 
-// Takes the result of LowerForCpu. The code defines kKernelSymbol as a KernelEntry.
+// Takes the result of CpuPasses. The code defines kKernelSymbol as a KernelEntry.
 absl::StatusOr<std::string> GenerateCode(Function function, const CpuTarget& target,
                                          const CodeOptions& options);
 

@@ -9,7 +9,6 @@
 #include <llvm/IR/Module.h>
 
 #include <cstdint>
-#include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -102,7 +101,10 @@ class Emitter {
 
   // Null for any other operator.
   llvm::Value* EmitDot(Call call, const Values& args);
-  // These three give null where they do not apply.
+
+  // ---- avx512.cc
+
+  // These give null where they do not apply.
   llvm::Value* EmitForAvx512(Call call);
   llvm::Value* EmitScaledExp(Expr x);
   llvm::Value* EmitNibbleLookup(Call offset);
@@ -121,7 +123,10 @@ class Emitter {
   llvm::Value* StackSlot(llvm::Type* type);
   llvm::Value* EmitLoad(Load load);
   llvm::Value* EmitShuffledLoad(Buffer buffer, const LaneLayout& layout, llvm::Value* base);
-  llvm::Value* EmitScatteredLoad(Load load);
+  // For each active lane, values of type `element` that start at its own `index`, or that follow
+  // one another from `address`.
+  llvm::Value* ReadScattered(Buffer buffer, llvm::Type* element, Expr index);
+  llvm::Value* ReadMasked(Buffer buffer, llvm::Type* element, llvm::Value* address);
   llvm::Value* EmitWordAt(Load first);
   void EmitStore(Assign assign);
   void EmitPrefetch(Load load);
@@ -131,8 +136,7 @@ class Emitter {
   Values LaneAddresses(Buffer buffer, Expr index);
   llvm::Type* ElementOf(Buffer buffer);
   llvm::Value* AddressOf(Buffer buffer, llvm::Value* offset);
-  // With `count` 0, a scalar.
-  llvm::Value* Read(Buffer buffer, llvm::Value* address, int64_t count);
+  llvm::Value* Read(Buffer buffer, llvm::Type* type, llvm::Value* address);
   llvm::Value* Tag(Buffer buffer, llvm::Instruction* access);
 
   Shared& shared_;

@@ -16,6 +16,9 @@ constexpr int64_t kMaxStackFrame = 256 << 10;
 constexpr int64_t kMaxElements = int64_t{1} << 56;
 
 llvm::Align ElementAlignment(Buffer buffer) { return llvm::Align(Bytes(buffer.type())); }
+llvm::Type* VectorOf(llvm::Type* element, int64_t lanes) {
+  return llvm::FixedVectorType::get(element, lanes);
+}
 bool IsInRegisters(Buffer buffer) { return buffer.scope() == kRegisterScope; }
 
 }  // namespace
@@ -66,9 +69,7 @@ llvm::Value* Emitter::Tag(Buffer buffer, llvm::Instruction* access) {
   return access;
 }
 
-llvm::Value* Emitter::Read(Buffer buffer, llvm::Value* address, int64_t count) {
-  llvm::Type* type =
-      count == 0 ? ElementOf(buffer) : llvm::FixedVectorType::get(ElementOf(buffer), count);
+llvm::Value* Emitter::Read(Buffer buffer, llvm::Type* type, llvm::Value* address) {
   return Tag(buffer, ir_.CreateAlignedLoad(type, address, ElementAlignment(buffer)));
 }
 
@@ -109,18 +110,15 @@ llvm::Value* Emitter::EmitLoad(Load load) {
         ir_.CreateSelect(ir_.CreateOrReduce(mask_), AddressOf(buffer, base), function_->getArg(0));
     value = ir_.CreateAlignedLoad(ElementOf(buffer), address, ElementAlignment(buffer));
   } else if (layout.form == LaneLayout::kUniform) {
-    value = Read(buffer, AddressOf(buffer, base), 0);
+    value = Read(buffer, ElementOf(buffer), AddressOf(buffer, base));
   } else if (layout.form == LaneLayout::kContiguous && is_masked) {
-    llvm::Type* type = llvm::FixedVectorType::get(ElementOf(buffer), lanes_);
-    value =
-        Tag(buffer, ir_.CreateMaskedLoad(type, AddressOf(buffer, base), ElementAlignment(buffer),
-                                         mask_, llvm::Constant::getNullValue(type)));
+    value = ReadMasked(buffer, ElementOf(buffer), AddressOf(buffer, base));
   } else if (layout.form == LaneLayout::kContiguous) {
-    value = Read(buffer, AddressOf(buffer, base), lanes_);
+    value = Read(buffer, VectorOf(ElementOf(buffer), lanes_), AddressOf(buffer, base));
   } else if (layout.form == LaneLayout::kShuffled && !is_masked) {
     value = EmitShuffledLoad(buffer, layout, base);
   } else {
-    value = EmitScatteredLoad(load);
+    value = ReadScattered(buffer, ElementOf(buffer), load.indices()[0]);
   }
   return load.type() == Type::kBool ? ir_.CreateIsNotNull(value) : value;
 }
@@ -147,26 +145,31 @@ llvm::Value* Emitter::EmitShuffledLoad(Buffer buffer, const LaneLayout& layout, 
       blend.push_back(static_cast<int>(picks.size() + (is_here ? lanes_ : 0)));
       picks.push_back(is_here ? static_cast<int>(distance - start) : llvm::PoisonMaskElem);
     }
-    llvm::Value* window =
-        Read(buffer, AddressOf(buffer, ir_.CreateAdd(base, ir_.getInt64(start))), width);
+    llvm::Value* window = Read(buffer, VectorOf(ElementOf(buffer), width),
+                               AddressOf(buffer, ir_.CreateAdd(base, ir_.getInt64(start))));
     llvm::Value* picked = ir_.CreateShuffleVector(window, picks);
     result = result == nullptr ? picked : ir_.CreateShuffleVector(result, picked, blend);
   }
   return result;
 }
 
-llvm::Value* Emitter::EmitScatteredLoad(Load load) {
-  const Buffer buffer = load.buffer();
-  llvm::Type* type = llvm::FixedVectorType::get(ElementOf(buffer), lanes_);
+llvm::Value* Emitter::ReadMasked(Buffer buffer, llvm::Type* element, llvm::Value* address) {
+  llvm::Type* type = VectorOf(element, lanes_);
+  return Tag(buffer, ir_.CreateMaskedLoad(type, address, ElementAlignment(buffer), mask_,
+                                          llvm::Constant::getNullValue(type)));
+}
+
+llvm::Value* Emitter::ReadScattered(Buffer buffer, llvm::Type* element, Expr index) {
+  llvm::Type* type = VectorOf(element, lanes_);
   llvm::Value* result = llvm::Constant::getNullValue(type);
   if (mask_ != nullptr) {
-    llvm::Value* addresses = AddressOf(buffer, Splat(Emit(load.indices()[0])));
+    llvm::Value* addresses = AddressOf(buffer, Splat(Emit(index)));
     return Tag(buffer,
                ir_.CreateMaskedGather(type, addresses, ElementAlignment(buffer), mask_, result));
   }
   uint64_t lane = 0;
-  for (llvm::Value* address : LaneAddresses(buffer, load.indices()[0])) {
-    result = ir_.CreateInsertElement(result, Read(buffer, address, 0), lane++);
+  for (llvm::Value* address : LaneAddresses(buffer, index)) {
+    result = ir_.CreateInsertElement(result, Read(buffer, element, address), lane++);
   }
   return result;
 }
@@ -174,10 +177,7 @@ llvm::Value* Emitter::EmitScatteredLoad(Load load) {
 llvm::Value* Emitter::EmitWordAt(Load first) {
   const Buffer buffer = first.buffer();
   const Expr index = first.indices()[0];
-  const llvm::Align alignment = ElementAlignment(buffer);
-  const auto read = [&](llvm::Type* type, llvm::Value* address) {
-    return Tag(buffer, ir_.CreateAlignedLoad(type, address, alignment));
-  };
+  llvm::Type* word = ir_.getInt32Ty();
   bool is_dense = false;
   Expr start = index;
   if (lane_ && Mentions(index, lane_)) {
@@ -187,22 +187,10 @@ llvm::Value* Emitter::EmitWordAt(Load first) {
     if (is_dense) start = rest.ToExpr(index.store());
   }
   llvm::Value* address = AddressOf(buffer, Emit(start));
-  if (!is_dense && !IsVector(address) && mask_ == nullptr) return read(ir_.getInt32Ty(), address);
-  llvm::Type* type = llvm::FixedVectorType::get(ir_.getInt32Ty(), lanes_);
-  llvm::Value* result = llvm::Constant::getNullValue(type);
-  if (is_dense && !IsVector(address)) {
-    if (mask_ == nullptr) return read(type, address);
-    return Tag(buffer, ir_.CreateMaskedLoad(type, address, alignment, mask_, result));
-  }
-  if (mask_ != nullptr) {
-    llvm::Value* addresses = AddressOf(buffer, Splat(Emit(index)));
-    return Tag(buffer, ir_.CreateMaskedGather(type, addresses, alignment, mask_, result));
-  }
-  uint64_t lane = 0;
-  for (llvm::Value* own : LaneAddresses(buffer, index)) {
-    result = ir_.CreateInsertElement(result, read(ir_.getInt32Ty(), own), lane++);
-  }
-  return result;
+  if (IsVector(address) || (!is_dense && mask_ != nullptr))
+    return ReadScattered(buffer, word, index);
+  if (mask_ != nullptr) return ReadMasked(buffer, word, address);
+  return Read(buffer, is_dense ? VectorOf(word, lanes_) : word, address);
 }
 
 void Emitter::EmitPrefetch(Load load) {
@@ -265,7 +253,7 @@ void Emitter::EmitStore(Assign assign) {
     if (mask_ == nullptr) {
       write(value, address);
     } else if (IsInRegisters(buffer)) {
-      write(ir_.CreateSelect(mask_, value, Read(buffer, address, lanes_)), address);
+      write(ir_.CreateSelect(mask_, value, Read(buffer, value->getType(), address)), address);
     } else {
       Tag(buffer, ir_.CreateMaskedStore(value, address, ElementAlignment(buffer), mask_));
     }

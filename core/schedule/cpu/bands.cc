@@ -28,7 +28,7 @@ std::optional<Contraction> AsContraction(CpuPlanner& planner, Stage stage) {
 }
 
 bool IsPassedOn(const Group& stages, Buffer buffer) {
-  return std::ranges::count_if(stages, [&](const Stage& s) { return Uses(s, buffer); }) > 1;
+  return std::ranges::count_if(stages, [&](const Stage& s) { return s.Uses(buffer); }) > 1;
 }
 
 // Grows a band a stage at a time. Axes are matched by the elements that pass between stages, so
@@ -77,7 +77,7 @@ class BandFinder {
     }
     band_.stages.push_back(std::move(stage));
     for (const Buffer buffer : Written(band_.stages)) {
-      if (!Uses(band_.stages.back(), buffer) || !IsPassedOn(band_.stages, buffer)) continue;
+      if (!band_.stages.back().Uses(buffer) || !IsPassedOn(band_.stages, buffer)) continue;
       std::erase_if(shared,
                     [&](const Axis& a) { return !SlicedDimension(band_.stages, buffer, a.var); });
     }
@@ -91,7 +91,7 @@ class BandFinder {
     for (const Load load : stage.Loads()) {
       if (std::ranges::count(written, load.buffer()) == 0) continue;
       const std::optional<size_t> d = SlicedDimension(band_.stages, load.buffer(), axis.var);
-      if (!d || std::ranges::count(band_.shared, load.indices()[*d], &Axis::var) != 0) break;
+      if (!d || HasAxis(band_.shared, load.indices()[*d])) break;
       const auto own = std::ranges::find(stage.spatial, load.indices()[*d], &Axis::var);
       if (own != stage.spatial.end() && p_.ProveEqual(own->extent, axis.extent)) return &*own;
     }
@@ -104,7 +104,7 @@ class BandFinder {
     const Axes outer = Without(band_.shared, rows.var);
     const double row_elements = FindInnerTemporaries();
     const auto loses_vectors = [&](const Stage& stage) {
-      return stage.IsPointwise() && std::ranges::count(outer, stage.spatial.back().var, &Axis::var);
+      return stage.IsPointwise() && HasAxis(outer, stage.spatial.back().var);
     };
     if (row_elements == 0 || std::ranges::any_of(band_.stages, loses_vectors)) return false;
 
@@ -113,14 +113,13 @@ class BandFinder {
     double common = 0, weights = 0, most_work = 0;
     for (size_t i = 0; i < band_.stages.size(); ++i) {
       const Stage& stage = band_.stages[i];
-      most_work = std::max(most_work, p_.Points(stage.spatial) * p_.Points(stage.reduce));
+      most_work = std::max(most_work, p_.Work(stage));
       if (!products_[i]) continue;
       const Contraction& c = *products_[i];
       for (auto [factor, axes] : {std::pair(c.a, c.rows), std::pair(c.b, c.columns)}) {
         if (Mentions(factor, rows.var)) continue;
-        axes.insert(axes.end(), stage.reduce.begin(), stage.reduce.end());
-        std::erase_if(axes,
-                      [&](const Axis& a) { return std::ranges::count(outer, a.var, &Axis::var); });
+        axes = Joined(axes, stage.reduce);
+        std::erase_if(axes, [&](const Axis& a) { return HasAxis(outer, a.var); });
         common += p_.Points(axes);
         if (!MentionsAny(factor, outer) && p_.Count(axes).Is<Constant>())
           weights += p_.Points(axes);
@@ -161,7 +160,7 @@ class BandFinder {
       band_.inner.push_back(buffer);
       bool is_of_product = false;
       for (size_t i = 0; i < band_.stages.size(); ++i) {
-        is_of_product |= products_[i] && Uses(band_.stages[i], buffer);
+        is_of_product |= products_[i] && band_.stages[i].Uses(buffer);
       }
       double size = is_of_product ? 1 : 0;
       for (const Expr extent : buffer.shape()) size *= static_cast<double>(p_.Estimate(extent));
@@ -182,16 +181,14 @@ class BandFinder {
 // A stage that computes `factor` over an element that it reads, if that is the last use of a
 // temporary and tells all the factor's axes. It can then run while its row is in L1.
 std::optional<Stage> ComputeInPlace(const Stage& product, Expr factor, const NodeSet& dying) {
-  Axes all = product.spatial;
-  all.insert(all.end(), product.reduce.begin(), product.reduce.end());
   const std::vector<Load> loads = Collect<Load>(factor);
   for (const Load load : loads) {
     if (load == factor || !dying.contains(load.buffer()) || load.type() != factor.type() ||
         std::ranges::count(loads, load.buffer(), [](Load l) { return l.buffer(); }) != 1) {
       continue;
     }
-    Stage stage = {.outputs = {{load.buffer(), load.fields().indices, factor}}};
-    Axes others = all;
+    Stage stage = {.outputs = {Output::To(load, factor)}};
+    Axes others = Joined(product.spatial, product.reduce);
     bool is_plain = true;
     for (const Expr index : load.indices()) {
       const auto axis = std::ranges::find(others, index, &Axis::var);
@@ -203,7 +200,7 @@ std::optional<Stage> ComputeInPlace(const Stage& product, Expr factor, const Nod
     Stage rest = product;
     rest.Substitute({{factor, Like(factor, 0)}});
     if (is_plain && !MentionsAny(factor, others) && !factor.may_fault() &&
-        !Uses(rest, load.buffer())) {
+        !rest.Uses(load.buffer())) {
       return stage;
     }
   }
@@ -220,7 +217,7 @@ void ComputeFactorsInPlace(CpuPlanner& planner, Group& stages, NodeSet dying) {
       stages[i].Substitute({{c->a, ahead->outputs[0].Element()}});
       stages.insert(stages.begin() + static_cast<ptrdiff_t>(i), *std::move(ahead));
     }
-    absl::erase_if(dying, [&](Node buffer) { return Uses(product, buffer); });
+    absl::erase_if(dying, [&](Node buffer) { return product.Uses(buffer); });
   }
 }
 
@@ -236,11 +233,11 @@ void OverwriteDeadTemporaries(Group& stages, const NodeSet& temporaries) {
              std::ranges::equal(read.shape(), made.shape()) &&
              std::ranges::equal(load.indices(), stage->outputs[0].indices) &&
              std::ranges::count(loads, read, [](Load l) { return l.buffer(); }) == 1 &&
-             std::none_of(stage + 1, stages.end(), [&](const Stage& s) { return Uses(s, read); });
+             std::none_of(stage + 1, stages.end(), [&](const Stage& s) { return s.Uses(read); });
     };
     const auto dead = std::ranges::find_if(loads, is_dead);
     if (dead == loads.end() || !temporaries.contains(made) || stage->Reads(made) ||
-        std::any_of(stages.begin(), stage, [&](const Stage& s) { return Uses(s, made); })) {
+        std::any_of(stages.begin(), stage, [&](const Stage& s) { return s.Uses(made); })) {
       continue;
     }
     for (auto user = stage; user != stages.end(); ++user)

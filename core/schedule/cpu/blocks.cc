@@ -7,6 +7,7 @@
 #include "core/analysis/cost.h"
 #include "core/schedule/combiner.h"
 #include "core/schedule/cpu/box.h"
+#include "core/schedule/cpu/register_tile.h"
 #include "core/schedule/cpu/templates.h"
 #include "core/schedule/cpu/tiling.h"
 
@@ -21,8 +22,6 @@ constexpr int64_t kMostWindowSteps = 7;
 // The tiles that share the prefetching of a panel, if their number is symbolic.
 constexpr int64_t kTypicalShares = 4;
 
-Stmt Prefetch(Expr element) { return MakeEvaluate(Apply(Op::kPrefetch, {element})); }
-
 class BlockEmitter {
  public:
   BlockEmitter(CpuPlanner& planner, const Stage& stage, const Contraction& contraction,
@@ -33,7 +32,7 @@ class BlockEmitter {
         tiling_(tiling),
         combiner_(FindCombiners(stage)->front()),
         type_(contraction.a.type()),
-        lanes_(planner.target().vector_bytes / Bytes(type_)),
+        lanes_(planner.Lanes(type_)),
         width_(tiling.panel_width),
         m_(planner, contraction.rows, tiling.rows, false),
         n_(planner, contraction.columns, tiling.columns, false),
@@ -74,8 +73,8 @@ class BlockEmitter {
     block.push_back(Multiply());
     task.push_back(p_.Nest(k_.outer, MakeSeq(p_.store(), block)));
     if (c_) {
-      task.push_back(
-          EmitEpilogue(p_, stage_, m_, n_, MakeLoad(c_, {m_.position, n_.position + margin_})));
+      task.push_back(EmitEpilogue(p_, stage_, contraction_, m_, n_,
+                                  MakeLoad(c_, {m_.position, n_.position + margin_})));
     }
     return p_.Nest(TasksOver(p_, contraction_.batch, m_, n_), MakeSeq(p_.store(), task), threads);
   }
@@ -104,6 +103,15 @@ class BlockEmitter {
   // A matrix has no padding, so its last panel moves back over the one before.
   Expr StartOf(Expr panel) const {
     return margin_ == 0 ? panel * width_ : Min(panel * width_, n_.size - width_);
+  }
+
+  // Until they are complete, the sums of a panel that has moved back stay apart from the others.
+  Expr StartInC(Expr panel) const {
+    const Expr own = panel * width_;
+    if (margin_ == 0) return own;
+    Expr boxes_after = p_.Int(0);
+    for (const Axis& box : k_.outer) boxes_after = boxes_after + (box.extent - 1 - box.var);
+    return StartOf(panel) + (own - StartOf(panel)) * Min(boxes_after, 1);
   }
 
   // Sets `ahead_`. After a block's last panel comes the first one's next block of steps, if there
@@ -218,7 +226,7 @@ class BlockEmitter {
   // The epilogue only moves memory, and would wait for it. So each tile asks for its part while it
   // multiplies.
   Stmt PrefetchForEpilogue(int64_t height, Expr first_row, Expr panel) {
-    if (RowsAreInner(stage_, contraction_.rows) || RunsAlongOutput() || tiling_.depth.boxes > 1 ||
+    if (RowsAreInner(stage_, contraction_) || RunsAlongOutput() || tiling_.depth.boxes > 1 ||
         height < kMinReuse) {
       return {};
     }
@@ -294,26 +302,13 @@ class BlockEmitter {
   }
 
   Stmt MicroKernel(int64_t height, Expr tile, Expr first_row, Expr first_panel) {
-    const Buffer sums =
-        MakeBuffer(p_.store(), "sums", type_, {p_.Int(height), p_.Int(tiling_.tile_columns())},
-                   kRegisterScope);
-    // The body gets the place of a sum in `sums`, and its row, panel and column in the block.
-    const auto over_tile = [&](absl::FunctionRef<Stmt(const Nodes&, Expr, Expr, Expr)> body) {
-      return p_.Unrolled(height, [&](Expr i) {
-        return p_.Unrolled(tiling_.panels, [&](Expr panel) {
-          return p_.Vectorized(p_.Int(width_), lanes_, [&](Expr j) {
-            return body({i, panel * width_ + j}, first_row + i, first_panel + panel, j);
-          });
-        });
-      });
-    };
-    const Stmt clear = over_tile([&](const Nodes& sum, Expr, Expr, Expr) {
-      return MakeAssign(sums, sum, combiner_.identity);
-    });
+    using Sum = RegisterTile::Sum;
+    const RegisterTile sums(p_, type_, height, tiling_.panels, width_);
     const auto step = [&] {
-      const Stmt products = over_tile([&](const Nodes& sum, Expr row, Expr panel, Expr j) {
-        const Expr product = ElementOfA(row) * ElementOfB(panel, j);
-        return MakeAssign(sums, sum, combiner_.Combine(MakeLoad(sums, sum), product));
+      const Stmt products = sums.Set([&](const Sum& sum) {
+        const Expr product =
+            ElementOfA(first_row + sum.row) * ElementOfB(first_panel + sum.panel, sum.column);
+        return combiner_.Combine(sum.element, product);
       });
       return MakeSeq(p_.store(), {PrefetchAlongRow(first_panel, tile), products});
     };
@@ -324,23 +319,19 @@ class BlockEmitter {
                              });
     const Stmt hints = PrefetchForEpilogue(height, first_row, first_panel);
     if (!c_) {
-      return MakeSeq(p_.store(), {hints, MakeAllocate(sums), clear, sweep,
-                                  WriteOutput(sums, height, first_row, first_panel)});
+      return MakeSeq(p_.store(), {hints, MakeAllocate(sums.buffer()),
+                                  sums.Set([&](const Sum&) { return combiner_.identity; }), sweep,
+                                  WriteOutput(sums.buffer(), height, first_row, first_panel)});
     }
-    const Stmt resume = over_tile([&](const Nodes& sum, Expr row, Expr panel, Expr j) {
-      return MakeAssign(sums, sum, MakeLoad(c_, {row, panel * width_ + j + margin_}));
+    const auto kept = [&](const Sum& sum, Expr start) {
+      return MakeLoad(c_, {first_row + sum.row, start + sum.column + margin_});
+    };
+    const Stmt start = sums.Start(k_.IsFirst(), combiner_.identity, [&](const Sum& sum) {
+      return kept(sum, (first_panel + sum.panel) * width_);
     });
-    Expr boxes_after = p_.Int(0);
-    for (const Axis& box : k_.outer) boxes_after = boxes_after + (box.extent - 1 - box.var);
-    // Until they are complete, the sums of a panel that has moved back stay apart from the others.
-    const Stmt finish = over_tile([&](const Nodes& sum, Expr row, Expr panel, Expr j) {
-      const Expr own = panel * width_;
-      const Expr moved =
-          margin_ == 0 ? own : StartOf(panel) + (own - StartOf(panel)) * Min(boxes_after, 1);
-      return MakeAssign(c_, {row, moved + j + margin_}, MakeLoad(sums, sum));
-    });
-    return MakeSeq(p_.store(),
-                   {hints, MakeAllocate(sums), MakeIf(k_.IsFirst(), clear, resume), sweep, finish});
+    const Stmt finish =
+        sums.Keep([&](const Sum& sum) { return kept(sum, StartInC(first_panel + sum.panel)); });
+    return MakeSeq(p_.store(), {hints, MakeAllocate(sums.buffer()), start, sweep, finish});
   }
 
   CpuPlanner& p_;

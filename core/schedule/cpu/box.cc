@@ -83,27 +83,25 @@ Expr Box::IsFirst() const {
 
 Stmt EmitOverBoxes(CpuPlanner& planner, const Box& outer, const Box& inner,
                    std::vector<Output> outputs) {
-  Stage copy = {.spatial = outer.inner, .outputs = std::move(outputs)};
-  copy.spatial.insert(copy.spatial.end(), inner.inner.begin(), inner.inner.end());
+  Stage copy = {.spatial = Joined(outer.inner, inner.inner), .outputs = std::move(outputs)};
   copy.Substitute(outer.point);
   copy.Substitute(inner.point);
   return EmitPointwise(planner, std::move(copy), Threads::kOne);
 }
 
-bool RowsAreInner(const Stage& stage, const Axes& rows) {
-  return std::ranges::count(rows, stage.spatial.back().var, &Axis::var) != 0;
+bool RowsAreInner(const Stage& stage, const Contraction& c) {
+  return HasAxis(c.rows, stage.spatial.back().var);
 }
 
-Stmt EmitEpilogue(CpuPlanner& planner, const Stage& stage, const Box& rows, const Box& columns,
-                  Expr sum) {
+Stmt EmitEpilogue(CpuPlanner& planner, const Stage& stage, const Contraction& c, const Box& rows,
+                  const Box& columns, Expr sum) {
   const Accumulator& total = stage.accumulators[0];
   std::vector<Output> outputs = stage.outputs;
   for (Output& output : outputs) {
     output.value = Substitute(output.value, total.var, total.init + sum);
   }
-  return rows.point.contains(stage.spatial.back().var)
-             ? EmitOverBoxes(planner, columns, rows, std::move(outputs))
-             : EmitOverBoxes(planner, rows, columns, std::move(outputs));
+  return RowsAreInner(stage, c) ? EmitOverBoxes(planner, columns, rows, std::move(outputs))
+                                : EmitOverBoxes(planner, rows, columns, std::move(outputs));
 }
 
 Axes TasksOver(CpuPlanner& planner, Axes batch, const Box& rows, const Box& columns) {
@@ -111,10 +109,8 @@ Axes TasksOver(CpuPlanner& planner, Axes batch, const Box& rows, const Box& colu
     return planner.Points(box.outer) * static_cast<double>(box.capacity);
   };
   const bool is_tall = points(rows) > 2 * points(columns);
-  for (const Box* box : {is_tall ? &rows : &columns, is_tall ? &columns : &rows}) {
-    batch.insert(batch.end(), box->outer.begin(), box->outer.end());
-  }
-  return batch;
+  return Joined(std::move(batch),
+                is_tall ? Joined(rows.outer, columns.outer) : Joined(columns.outer, rows.outer));
 }
 
 double Imbalance(double tasks) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/schedule/contraction.h"
 #include "core/schedule/cpu/planner.h"
 
 namespace kiln {
@@ -45,10 +46,10 @@ Stmt EmitOverBoxes(CpuPlanner& planner, const Box& outer, const Box& inner,
                    std::vector<Output> outputs);
 
 // Whether the output runs along the rows, so that sums must be turned on their way to it.
-bool RowsAreInner(const Stage& stage, const Axes& rows);
+bool RowsAreInner(const Stage& stage, const Contraction& c);
 // Writes a box of the stage's outputs. `sum` is the bare sum at a point of the two boxes.
-Stmt EmitEpilogue(CpuPlanner& planner, const Stage& stage, const Box& rows, const Box& columns,
-                  Expr sum);
+Stmt EmitEpilogue(CpuPlanner& planner, const Stage& stage, const Contraction& c, const Box& rows,
+                  const Box& columns, Expr sum);
 // One task for each box of C. Threads take runs of them, and so share out the larger factor.
 Axes TasksOver(CpuPlanner& planner, Axes batch, const Box& rows, const Box& columns);
 // How much longer tasks take for not sharing out evenly. A kernel serves machines with few cores

@@ -27,11 +27,13 @@ Stmt EmitFromPanels(CpuPlanner& planner, const Stage& stage, Contraction c, int6
                             planner.Bounds(c.columns[0].extent).low > kMostColumnsOfOneTask &&
                             planner.Points(c.rows) >= kMinReuse &&
                             !StreamsAlongDepth(planner, c.a, stage.reduce);
-  const Stmt ahead = would_repeat ? ComputeAhead(planner, c, stage.reduce, threads) : Stmt();
-  Tiling tiling = ChoosePanelTiling(planner, c, stage.reduce, width, threads);
-  tiling.is_direct = SuitsDirectOutput(planner, stage, c, tiling.tile_columns());
-  VaryBlocks(planner, c, stage.reduce, tiling);
-  return MakeSeq(planner.store(), {ahead, EmitBlocks(planner, stage, c, tiling, threads)});
+  const auto multiply = [&] {
+    Tiling tiling = ChoosePanelTiling(planner, c, stage.reduce, width, threads);
+    tiling.is_direct = SuitsDirectOutput(planner, stage, c, tiling.tile_columns());
+    VaryBlocks(planner, c, stage.reduce, tiling);
+    return EmitBlocks(planner, stage, c, tiling, threads);
+  };
+  return would_repeat ? WithAAhead(planner, c, stage.reduce, threads, multiply) : multiply();
 }
 
 Stmt EmitPanelProduct(CpuPlanner& planner, Stage stage, PanelProduct product, Threads threads) {
@@ -59,11 +61,11 @@ Expr RowsOfOneBlock(CpuPlanner& planner, const Axes& rows) {
 }
 
 Stmt EmitReductionWithAAhead(CpuPlanner& planner, Stage stage, Contraction c, Threads threads) {
-  const Stmt ahead = ComputeAhead(planner, c, stage.reduce, threads);
-  Accumulator& sum = stage.accumulators[0];
-  sum.next = sum.var + c.a * c.b;
-  return MakeIf(Gt(planner.Count(c.columns), 0),
-                MakeSeq(planner.store(), {ahead, EmitReduction(planner, stage, threads)}));
+  return WithAAhead(planner, c, stage.reduce, threads, [&] {
+    Accumulator& sum = stage.accumulators[0];
+    sum.next = sum.var + c.a * c.b;
+    return EmitReduction(planner, stage, threads);
+  });
 }
 
 // Fusion counts on A being packed, so a plain reduction would compute it anew for each column.
@@ -133,8 +135,8 @@ Stmt EmitWithPanelsAhead(CpuPlanner& planner, const Stage& stage, const Contract
   const Axis& column = c.columns[0];
   const int64_t width = *ConstantInt(panels.shape().back());
   const auto fill = [&](const Axis& across, Expr place, Expr value) {
-    Stage copy = {.spatial = c.batch, .outputs = {{panels, element.fields().indices, value}}};
-    copy.spatial.insert(copy.spatial.end(), {stage.reduce[0], across});
+    Stage copy = {.spatial = Joined(c.batch, {stage.reduce[0], across}),
+                  .outputs = {Output::To(element, value)}};
     copy.Substitute({{column.var, place}});
     return EmitPointwise(planner, std::move(copy), threads);
   };
@@ -184,13 +186,9 @@ Stmt EmitPlan(CpuPlanner& planner, const Stage& stage, Plan plan, Threads thread
     return EmitBlocks(planner, stage, c, *tiling, threads);
   }
   const InnerTile& tile = std::get<InnerTile>(plan.tiles);
-  if (ArithmeticCost(c.a) == 0 && RunsAlongDepth(planner, c.a, stage.reduce)) {
-    return EmitInnerProducts(planner, stage, c, tile, threads);
-  }
-  const Stmt ahead = ComputeAhead(planner, c, stage.reduce, threads);
-  return MakeIf(
-      Gt(planner.Count(c.columns), 0),
-      MakeSeq(planner.store(), {ahead, EmitInnerProducts(planner, stage, c, tile, threads)}));
+  const auto multiply = [&] { return EmitInnerProducts(planner, stage, c, tile, threads); };
+  const bool streams_a = ArithmeticCost(c.a) == 0 && RunsAlongDepth(planner, c.a, stage.reduce);
+  return streams_a ? multiply() : WithAAhead(planner, c, stage.reduce, threads, multiply);
 }
 
 // A symbolic number of rows is often 1, as when a language model decodes, and gets a second plan.
@@ -217,18 +215,15 @@ Stmt EmitChosen(CpuPlanner& planner, const Stage& stage, const Plan& chosen,
 
 }  // namespace
 
-Stmt ComputeAhead(CpuPlanner& planner, Contraction& c, const Axes& reduce, Threads threads) {
-  Stage stage = {.spatial = c.batch};
-  stage.spatial.insert(stage.spatial.end(), c.rows.begin(), c.rows.end());
-  stage.spatial.insert(stage.spatial.end(), reduce.begin(), reduce.end());
-  Nodes shape, element;
-  for (const Axis& axis : stage.spatial) {
-    shape.push_back(axis.extent);
-    element.push_back(axis.var);
-  }
-  const Buffer tensor = MakeBuffer(planner.store(), "whole_a", c.a.type(), shape);
-  stage.outputs = {{tensor, element, std::exchange(c.a, MakeLoad(tensor, element))}};
-  return MakeSeq(planner.store(), {MakeAllocate(tensor), EmitPointwise(planner, stage, threads)});
+Stmt WithAAhead(CpuPlanner& planner, Contraction& c, const Axes& reduce, Threads threads,
+                absl::FunctionRef<Stmt()> multiply) {
+  const Axes axes = Joined(Joined(c.batch, c.rows), reduce);
+  const Load element = NewTensorOver(axes, planner.store(), "whole_a", c.a.type());
+  const Stage copy = {.spatial = axes,
+                      .outputs = {Output::To(element, std::exchange(c.a, element))}};
+  const Stmt both = MakeSeq(planner.store(), {MakeAllocate(element.buffer()),
+                                              EmitPointwise(planner, copy, threads), multiply()});
+  return MakeIf(Gt(planner.Count(c.columns), 0), both);
 }
 
 Stmt EmitContraction(CpuPlanner& planner, const Stage& stage, Threads threads) {

@@ -6,6 +6,7 @@
 
 #include "core/schedule/cpu/box.h"
 #include "core/schedule/cpu/dot_tiling.h"
+#include "core/schedule/cpu/register_tile.h"
 #include "core/schedule/cpu/templates.h"
 
 namespace kiln {
@@ -19,7 +20,7 @@ class DotBlockEmitter {
         stage_(stage),
         product_(product),
         tiling_(tiling),
-        lanes_(planner.target().vector_bytes / 4),
+        lanes_(planner.Lanes(kWordType)),
         per_word_(product.steps_per_word()),
         m_(planner, product.rows, tiling.rows, false),
         n_(planner, product.columns, tiling.columns, false),
@@ -34,7 +35,7 @@ class DotBlockEmitter {
     if (!tiling.kernel.a_in_place)
       a_ = Scratch("packed_a", product.a.type(), most_rows_, most_steps_);
     if (!tiling.kernel.b_in_place) {
-      b_ = Scratch("packed_b", Type::kInt32, most_steps_ / per_word_, most_columns_);
+      b_ = Scratch("packed_b", kWordType, most_steps_ / per_word_, most_columns_);
     }
     if (product.b_offset) sums_a_ = Scratch("sums_a", Type::kInt32, 1, most_rows_);
     if (product.a_offset) sums_b_ = Scratch("sums_b", Type::kInt32, 1, most_columns_);
@@ -57,8 +58,7 @@ class DotBlockEmitter {
     task.push_back(
         p_.Nest({turn}, Substitute(box, PointAt(m_.outer, group.var * share + turn.var))));
 
-    Axes tasks = product_.batch;
-    tasks.insert(tasks.end(), n_.outer.begin(), n_.outer.end());
+    Axes tasks = Joined(product_.batch, n_.outer);
     tasks.push_back(group);
     return p_.Nest(tasks, MakeSeq(p_.store(), task), threads);
   }
@@ -104,7 +104,7 @@ class DotBlockEmitter {
   // Zeroes the rows of a matrix of B from `first` to `end`.
   Stmt ClearRows(Buffer buffer, Expr first, Expr end) {
     return p_.Loop("k", end - first, [&](Expr k) {
-      return p_.Vectorized(p_.Int(most_columns_), 4 * lanes_ / Bytes(buffer.type()), [&](Expr n) {
+      return p_.Vectorized(p_.Int(most_columns_), p_.Lanes(buffer.type()), [&](Expr n) {
         return MakeAssign(buffer, {first + k, n}, MakeNumber(p_.store(), 0, buffer.type()));
       });
     });
@@ -211,32 +211,19 @@ class DotBlockEmitter {
   }
 
   Stmt MicroKernel(Expr first_row, Expr first_column) {
-    const Expr width = p_.Int(tiling_.tile_columns);
-    const Buffer sums = MakeBuffer(p_.store(), "sums", c_.type(),
-                                   {p_.Int(tiling_.tile_rows), width}, kRegisterScope);
-    // The body gets the place of a sum in `sums`, and its row and column in the block.
-    const auto over_tile = [&](absl::FunctionRef<Stmt(const Nodes&, Expr, Expr)> body) {
-      return p_.Unrolled(tiling_.tile_rows, [&](Expr i) {
-        return p_.Vectorized(width, lanes_,
-                             [&](Expr j) { return body({i, j}, first_row + i, first_column + j); });
-      });
+    using Sum = RegisterTile::Sum;
+    const RegisterTile sums(p_, c_.type(), tiling_.tile_rows, 1, tiling_.tile_columns);
+    const auto kept = [&](const Sum& sum) {
+      return MakeLoad(c_, {first_row + sum.row, first_column + sum.column});
     };
-    const Stmt clear = over_tile(
-        [&](const Nodes& sum, Expr, Expr) { return MakeAssign(sums, sum, product_.Zero()); });
-    const Stmt resume = over_tile([&](const Nodes& sum, Expr row, Expr column) {
-      return MakeAssign(sums, sum, MakeLoad(c_, {row, column}));
-    });
     const Sweep sweep = NewSweep();
-    const Stmt step = over_tile([&](const Nodes& sum, Expr row, Expr column) {
-      return MakeAssign(
-          sums, sum,
-          product_.Dot(MakeLoad(sums, sum), WordOfA(sweep, row), WordOfB(sweep, column)));
+    const Stmt step = sums.Set([&](const Sum& sum) {
+      return product_.Dot(sum.element, WordOfA(sweep, first_row + sum.row),
+                          WordOfB(sweep, first_column + sum.column));
     });
-    const Stmt finish = over_tile([&](const Nodes& sum, Expr row, Expr column) {
-      return MakeAssign(c_, {row, column}, MakeLoad(sums, sum));
-    });
-    return MakeSeq(p_.store(), {MakeAllocate(sums), MakeIf(k_.IsFirst(), clear, resume),
-                                p_.Nest(sweep.axes, step), finish});
+    return MakeSeq(p_.store(),
+                   {MakeAllocate(sums.buffer()), sums.Start(k_.IsFirst(), product_.Zero(), kept),
+                    p_.Nest(sweep.axes, step), sums.Keep(kept)});
   }
 
   Stmt MultiplyOnAmx() {
@@ -262,7 +249,8 @@ class DotBlockEmitter {
     const Expr products =
         product_.WithOffsets(MakeLoad(c_, {m_.position, n_.position}), sum_at(sums_a_, m_),
                              sum_at(sums_b_, n_), p_.Count(stage_.reduce));
-    return EmitEpilogue(p_, stage_, m_, n_, Convert(stage_.accumulators[0].var.type(), products));
+    return EmitEpilogue(p_, stage_, product_, m_, n_,
+                        Convert(stage_.accumulators[0].var.type(), products));
   }
 
   CpuPlanner& p_;

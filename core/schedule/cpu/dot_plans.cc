@@ -23,7 +23,7 @@ class DotPlanner {
       : p_(planner),
         stage_(stage),
         threads_(threads),
-        lanes_(planner.target().vector_bytes / 4),
+        lanes_(planner.Lanes(kWordType)),
         product_(Oriented(std::move(product))),
         steps_(stage.reduce.back()),
         words_(planner.NewAxis("word", FloorDiv(steps_.extent, product_.steps_per_word()))),
@@ -157,13 +157,12 @@ class DotPlanner {
   // Puts the rows inside a few columns, so that they find B in L1.
   void PutRowsInside(Stage& stage) {
     if (product_.rows.empty() || product_.columns.empty()) return;
-    stage.spatial = product_.batch;
-    stage.spatial.insert(stage.spatial.end(), product_.columns.begin(), product_.columns.end());
+    stage.spatial = Joined(product_.batch, product_.columns);
     const Axis across = stage.spatial.back();
     const bool splits = p_.Index(FloorMod(across.extent, kStreams)) == 0;
     const Axis outer = p_.NewAxis("columns", FloorDiv(across.extent, kStreams));
     if (splits) stage.spatial.back() = outer;
-    stage.spatial.insert(stage.spatial.end(), product_.rows.begin(), product_.rows.end());
+    stage.spatial = Joined(stage.spatial, product_.rows);
     if (!splits) return;
     stage.spatial.push_back(p_.NewAxis("column", p_.Int(kStreams)));
     stage.Substitute({{across.var, outer.var * kStreams + stage.spatial.back().var}});
@@ -171,27 +170,31 @@ class DotPlanner {
 
   // Adds up the words of each row of A into a new tensor, and gives its element.
   Expr SumRowsAhead(Expr word, Type part, const Axes& reduce, Nodes& statements) {
-    Stage stage = {.spatial = product_.batch, .reduce = reduce};
-    stage.spatial.insert(stage.spatial.end(), product_.rows.begin(), product_.rows.end());
-    Nodes shape = {p_.Int(1)}, element = {p_.Int(0)};
-    for (const Axis& axis : stage.spatial) {
-      shape.push_back(axis.extent);
-      element.push_back(axis.var);
-    }
+    const Axes rows = Joined(product_.batch, product_.rows);
     const Var sum = MakeVar(p_.store(), "sum", Type::kInt32);
-    const Buffer tensor = MakeBuffer(p_.store(), "sums_a", sum.type(), shape);
-    stage.accumulators = {{sum, Like(sum, 0), sum + SumOfWord(word, part)}};
-    stage.outputs = {{tensor, element, sum}};
-    statements.insert(statements.end(), {MakeAllocate(tensor), EmitReduction(p_, stage, threads_)});
-    return MakeLoad(tensor, element);
+    const Load total = NewTensorOver(rows, p_.store(), "sums_a", sum.type());
+    const Stage stage = {.spatial = rows,
+                         .reduce = reduce,
+                         .accumulators = {{sum, Like(sum, 0), sum + SumOfWord(word, part)}},
+                         .outputs = {Output::To(total, sum)}};
+    statements.insert(statements.end(),
+                      {MakeAllocate(total.buffer()), EmitReduction(p_, stage, threads_)});
+    return total;
   }
 
   Stmt AlongWords() {
     DotProduct product = product_;
-    Nodes statements;
+    const auto multiply = [&] { return ReduceAlongWords(product); };
     if (!Words(p_, product.a, steps_, words_).AreDenseAlong(p_, words_)) {
-      statements.push_back(ComputeAhead(p_, product, stage_.reduce, threads_));
+      return WithAAhead(p_, product, stage_.reduce, threads_, multiply);
     }
+    // A's rows may be summed ahead.
+    return MakeIf(Gt(p_.Count(product.columns), 0), multiply());
+  }
+
+  // The words of both factors lie along the sum.
+  Stmt ReduceAlongWords(DotProduct product) {
+    Nodes statements;
     // Otherwise each instruction makes up for equal signs, which only memory's pace can hide.
     const bool reuses_b = !product.rows.empty() && p_.Points(product.columns) >= kMinReuse;
     if (reuses_b && MustMixSigns(product)) FlipSign(product.b, product.b_offset);
@@ -214,7 +217,7 @@ class DotPlanner {
     sum.next = sum.var + Convert(sum.var.type(), term);
     PutRowsInside(stage);
     statements.push_back(EmitReduction(p_, stage, threads_));
-    return MakeIf(Gt(p_.Count(product.columns), 0), MakeSeq(p_.store(), statements));
+    return MakeSeq(p_.store(), statements);
   }
 
   CpuPlanner& p_;

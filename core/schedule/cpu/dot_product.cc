@@ -194,7 +194,7 @@ Words::Words(CpuPlanner& planner, Expr factor, const Axis& steps, const Axis& wo
 
 bool Words::AreDenseAlong(CpuPlanner& planner, const Axis& axis) const {
   if (!first) return false;
-  const int64_t lanes = planner.target().vector_bytes / 4;
+  const int64_t lanes = planner.Lanes(kWordType);
   const Var vector = planner.NewCounter("vector", CeilDiv(axis.extent, lanes));
   const Var lane = planner.NewCounter("lane", planner.Int(lanes));
   const Load split = Substitute(first, axis.var, vector * lanes + lane);

@@ -10,6 +10,8 @@
 
 namespace kiln {
 
+inline constexpr Type kWordType = Type::kInt32;
+
 // `a` and `b` are narrow, and as wide as each other.
 struct DotProduct : Contraction {
   int64_t steps_per_word() const { return 4 / Bytes(a.type()); }

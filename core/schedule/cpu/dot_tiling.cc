@@ -4,7 +4,7 @@
 #include <cmath>
 #include <vector>
 
-#include "core/schedule/cpu/box.h"
+#include "core/schedule/cpu/register_tile.h"
 
 namespace kiln {
 namespace {
@@ -25,17 +25,7 @@ constexpr double kResumingCost = 3;
 // AMX does a step for a vector of sums in a sixteenth of a cycle, if its loads keep up.
 constexpr double kAmxCost = 0.1;
 constexpr double kTaskCost = 300;
-
-struct TileShape {
-  int64_t rows, vectors;
-};
-
-// A step takes as long as its dot products, its loads or one product's latency, and a bit more.
-double CyclesPerSum(TileShape tile) {
-  const auto sums = static_cast<double>(tile.rows * tile.vectors);
-  const auto loads = static_cast<double>(tile.rows + tile.vectors);
-  return (std::max({sums / 2, loads / 1.5, 5.0}) + 0.3 + 0.05 * loads) / sums;
-}
+constexpr StepCosts kDots = {.latency = 5, .overhead = 0.3, .per_vector = 0, .per_load = 0.05};
 
 class Tiler {
  public:
@@ -46,7 +36,7 @@ class Tiler {
         reduce_(reduce),
         kernel_(kernel),
         threads_(threads),
-        lanes_(planner.target().vector_bytes / 4),
+        lanes_(planner.Lanes(kWordType)),
         batch_(planner.Points(product.batch)),
         words_(planner.Points(reduce) / static_cast<double>(product.steps_per_word())),
         knows_rows_(planner.Count(product.rows).Is<Constant>()),
@@ -88,8 +78,7 @@ class Tiler {
         continue;
       }
       const int64_t tallest =
-          std::min({(target.vector_registers - vectors - reserved) / vectors,
-                    kernel_.a_in_place ? kMostRowsInPlace : kMostPackedRows, most_rows});
+          std::min(MostTileRows(target, vectors, reserved, kernel_.a_in_place), most_rows);
       for (int64_t rows = tallest; rows >= std::max<int64_t>(tallest - 2, 1); --rows) {
         shapes.push_back({rows, vectors});
       }
@@ -131,7 +120,7 @@ class Tiler {
     const double groups = std::ceil(t.rows.boxes / static_cast<double>(t.row_boxes_per_task));
     const bool shares_b = t.depth.capacity >= most_steps_;
     const double multiplying =
-        kernel_.is_amx ? kAmxCost : CyclesPerSum({t.tile_rows, t.tile_columns / lanes_});
+        kernel_.is_amx ? kAmxCost : CyclesPerSum({t.tile_rows, t.tile_columns / lanes_}, kDots);
     const double supplying_a = kernel_.a_in_place ? kFetchingCost : kCopyingCost;
     const double supplying_b = kernel_.b_in_place ? kFetchingCost : kInterleavingCost;
     double cost = t.rows.padded * vectors * (words_ * multiplying + t.depth.boxes * kResumingCost) +

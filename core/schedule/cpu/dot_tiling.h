@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "core/schedule/cpu/box.h"
 #include "core/schedule/cpu/dot_product.h"
-#include "core/schedule/cpu/tiling.h"
 
 namespace kiln {
 

@@ -29,8 +29,8 @@ Expr PaddedRow(CpuPlanner& planner, Expr length, Type type) {
 
 bool IsReadThroughWindow(const Group& stages, Buffer buffer) {
   return std::ranges::any_of(stages, [&](const Stage& stage) {
-    return std::ranges::any_of(stage.Loads(), [&](Load load) {
-      return load.buffer() == buffer && MentionsAny(load.indices().back(), stage.spatial) &&
+    return std::ranges::any_of(stage.LoadsOf(buffer), [&](Load load) {
+      return MentionsAny(load.indices().back(), stage.spatial) &&
              MentionsAny(load.indices().back(), stage.reduce);
     });
   });
@@ -52,6 +52,17 @@ Buffer Redirect(Group& group, Buffer buffer, Nodes shape,
   return slice;
 }
 
+std::optional<size_t> DimensionOf(const Stage& stage, Buffer buffer, Var var) {
+  const std::vector<Load> accesses = Collect<Load>(stage.Expressions());
+  for (size_t d = 0; d < buffer.shape().size(); ++d) {
+    const auto fits = [&](Load access) {
+      return access.buffer() != buffer || access.indices()[d] == var;
+    };
+    if (std::ranges::all_of(accesses, fits)) return d;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool IsRepeatable(const Stage& stage) {
@@ -69,26 +80,20 @@ std::vector<Buffer> Written(const Group& group) {
   return buffers;
 }
 
-std::optional<size_t> DimensionOf(const Stage& stage, Buffer buffer, Var var) {
-  const std::vector<Load> accesses = Collect<Load>(stage.Expressions());
-  for (size_t d = 0; d < buffer.shape().size(); ++d) {
-    const auto fits = [&](Load access) {
-      return access.buffer() != buffer || access.indices()[d] == var;
-    };
-    if (std::ranges::all_of(accesses, fits)) return d;
+std::optional<size_t> SlicedDimension(const Group& stages, Buffer buffer,
+                                      absl::FunctionRef<Var(const Stage&)> own) {
+  std::optional<size_t> common;
+  for (const Stage& stage : stages) {
+    if (!stage.Uses(buffer)) continue;
+    const std::optional<size_t> dimension = DimensionOf(stage, buffer, own(stage));
+    if (!dimension || (common && dimension != common)) return std::nullopt;
+    common = dimension;
   }
-  return std::nullopt;
+  return common;
 }
 
 std::optional<size_t> SlicedDimension(const Group& stages, Buffer buffer, Var var) {
-  std::optional<size_t> common;
-  for (const Stage& stage : stages) {
-    if (!Uses(stage, buffer)) continue;
-    const std::optional<size_t> own = DimensionOf(stage, buffer, var);
-    if (!own || (common && own != common)) return std::nullopt;
-    common = own;
-  }
-  return common;
+  return SlicedDimension(stages, buffer, [&](const Stage&) { return var; });
 }
 
 void Rename(Stage& stage, Axis& own, Var var) {

@@ -4,15 +4,12 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/schedule/cpu/planner.h"
 
 namespace kiln {
 
 using Group = std::vector<Stage>;
-
-inline bool Uses(const Stage& stage, Buffer buffer) {
-  return stage.Writes(buffer) || stage.Reads(buffer);
-}
 
 // Whether running a point twice does no harm.
 bool IsRepeatable(const Stage& stage);
@@ -20,10 +17,11 @@ bool IsRepeatable(const Stage& stage);
 // In order of first write.
 std::vector<Buffer> Written(const Group& group);
 
-// The dimension of `buffer` that `var` alone indexes in every access of the stage.
-std::optional<size_t> DimensionOf(const Stage& stage, Buffer buffer, Var var);
-
-// The same, for all stages that use the buffer.
+// The dimension of `buffer` that one axis alone indexes, in every access of every stage. `own`
+// gives a stage's variable for that axis.
+std::optional<size_t> SlicedDimension(const Group& stages, Buffer buffer,
+                                      absl::FunctionRef<Var(const Stage&)> own);
+// For an axis that has the same variable in all.
 std::optional<size_t> SlicedDimension(const Group& stages, Buffer buffer, Var var);
 
 // Gives one of the stage's axes another variable.

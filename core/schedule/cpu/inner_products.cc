@@ -23,7 +23,7 @@ class InnerProductEmitter {
         tile_(tile),
         combiner_(FindCombiners(stage)->front()),
         type_(contraction.a.type()),
-        lanes_(planner.target().vector_bytes / Bytes(type_)),
+        lanes_(planner.Lanes(type_)),
         m_(planner, contraction.rows, Cut(planner, contraction.rows, kMostInnerRows, tile.rows),
            false),
         n_(planner, contraction.columns,
@@ -36,18 +36,16 @@ class InnerProductEmitter {
       return p_.Loop("tile_m", CeilDiv(m_.size, tile_.rows),
                      [&](Expr m) { return Tile(m * tile_.rows, n * tile_.columns); });
     });
-    const Stmt task = MakeSeq(
-        p_.store(), {MakeAllocate(c_), multiply,
-                     EmitEpilogue(p_, stage_, m_, n_, MakeLoad(c_, {m_.position, n_.position}))});
+    const Stmt task = MakeSeq(p_.store(), {MakeAllocate(c_), multiply,
+                                           EmitEpilogue(p_, stage_, contraction_, m_, n_,
+                                                        MakeLoad(c_, {m_.position, n_.position}))});
     return p_.Nest(TasksOver(p_, contraction_.batch, m_, n_), task, threads);
   }
 
  private:
   // Past the edge, the last row or column is read again.
   Stmt Tile(Expr first_row, Expr first_column) {
-    const Buffer sums =
-        MakeBuffer(p_.store(), "sums", type_,
-                   {p_.Int(tile_.rows), p_.Int(tile_.columns), p_.Int(lanes_)}, kRegisterScope);
+    const Buffer sums = p_.Registers("sums", type_, {tile_.rows, tile_.columns, lanes_});
     // Sets the first `count` lanes of each sum, from its row, its column and a lane.
     const auto update = [&](Expr count, absl::FunctionRef<Expr(Expr, Expr, Expr)> value) {
       return p_.Vectorized(count, lanes_, [&](Expr x) {

@@ -21,9 +21,9 @@ void FollowReader(CpuPlanner& planner, Stage& maker, const Stage& reader) {
   const Axes& larger = planner.Points(c->rows) > planner.Points(c->columns) ? c->rows : c->columns;
   const auto shared = std::ranges::find_if(
       larger, [&](const Axis& axis) { return planner.Estimate(axis.extent) > 1; });
+  if (shared == larger.end()) return;
   const Output& made = maker.outputs[0];
-  for (const Load load : reader.Loads()) {
-    if (load.buffer() != made.buffer || shared == larger.end()) continue;
+  for (const Load load : reader.LoadsOf(made.buffer)) {
     const auto index = std::ranges::find_if(
         load.indices(), [&](Expr candidate) { return Mentions(candidate, shared->var); });
     if (index == load.indices().end()) continue;
@@ -85,23 +85,15 @@ Nodes EmitSteps(CpuPlanner& planner, const Sequence& sequence, Threads threads, 
 
 std::optional<size_t> CountNests(Function function, const CpuTarget& target) {
   CpuPlanner planner(function, target);
-  bool has_only_stages = true;
-  Sequence sequence =
-      ReadSequence(StatementsOf(function.body()), [&](Stmt statement, const NodeSet& unwritten) {
-        Step step = {.stage = ExtractStage(statement, planner, unwritten)};
-        has_only_stages &= step.stage.has_value();
-        return step;
-      });
-  if (!has_only_stages || sequence.steps.size() > kMaxFusedSteps) return std::nullopt;
-  FoldInitializers(planner, sequence.steps);
-  FuseStages(planner, sequence);
+  const std::optional<Sequence> sequence = FusedSequenceOf(planner, function);
+  if (!sequence) return std::nullopt;
   size_t nests = 0;
-  for (size_t next = 0; next < sequence.steps.size();) {
-    if (!sequence.steps[next].stage) {
-      ++next;
+  for (size_t next = 0; next < sequence->steps.size();) {
+    if (!sequence->steps[next].stage) {
+      if (!sequence->steps[next++].statement.Is<Allocate>()) return std::nullopt;
       continue;
     }
-    next += FindNest(planner, sequence, next, Threads::kMany, Bands::kWhereTheyPay).steps;
+    next += FindNest(planner, *sequence, next, Threads::kMany, Bands::kWhereTheyPay).steps;
     ++nests;
   }
   return nests;

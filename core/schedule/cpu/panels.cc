@@ -16,10 +16,7 @@ constexpr double kMinConstantElements = 8192;
 constexpr double kPaddingWorthTurning = 1.05;
 
 // Whether it may be computed for the columns that only pad its last panel.
-bool IsUnconditional(Expr factor) {
-  const auto branches = [](Call call) { return Info(call.op()).effect == Effect::kLazy; };
-  return !factor.may_fault() && std::ranges::none_of(Collect<Call>(factor), branches);
-}
+bool IsUnconditional(Expr factor) { return !factor.may_fault() && !Branches(factor); }
 
 std::vector<Load> LoadsAlong(Expr factor, const Axes& axes) {
   std::vector<Load> loads = Collect<Load>(factor);
@@ -70,18 +67,12 @@ bool IsWorthTurning(CpuPlanner& planner, const Contraction& c, const Stage& stag
 class LayoutChooser {
  public:
   LayoutChooser(Function function, const NodeSet& constants, const CpuTarget& target)
-      : function_(function), constants_(constants), planner_(function, target) {}
+      : function_(function),
+        constants_(constants),
+        planner_(function, target),
+        sequence_(FusedSequenceOf(planner_, function).value_or(Sequence())) {}
 
   std::vector<PanelLayout> Choose() {
-    const auto recognize = [&](Stmt statement, const NodeSet& unwritten) -> Step {
-      std::optional<Stage> stage =
-          statement.Is<For>() ? ExtractStage(statement, planner_, unwritten) : std::nullopt;
-      return stage ? Step{.stage = std::move(stage)} : Step{.statement = statement};
-    };
-    sequence_ = ReadSequence(StatementsOf(function_.body()), recognize);
-    if (sequence_.steps.size() > kMaxFusedSteps) return {};
-    FoldInitializers(planner_, sequence_.steps);
-    FuseStages(planner_, sequence_);
     std::vector<PanelLayout> layouts;
     for (const Step& step : sequence_.steps) {
       if (step.stage) std::ranges::move(ForStage(*step.stage), std::back_inserter(layouts));
@@ -140,7 +131,8 @@ class LayoutChooser {
       return std::nullopt;
     }
     const Axis& across = product.columns.back();
-    const int64_t lanes = target.vector_bytes / 4, columns = ConstantInt(across.extent).value_or(1);
+    const int64_t lanes = planner_.Lanes(kWordType),
+                  columns = ConstantInt(across.extent).value_or(1);
     int64_t width = MostTileVectors(target) * lanes;
     while (width > 0 && columns % width != 0) width -= lanes;
     std::optional<PanelLayout> layout =
@@ -164,7 +156,7 @@ class LayoutChooser {
     const Buffer buffer = load.buffer();
     return constants_.contains(buffer) &&
            std::ranges::count_if(sequence_.steps, [&](auto& s) { return s.Uses(buffer); }) == 1 &&
-           std::ranges::count(stage.Loads(), buffer, [](Load l) { return l.buffer(); }) == 1;
+           stage.LoadsOf(buffer).size() == 1;
   }
 
   std::optional<PanelLayout> LayoutOf(Load load, Var across, int64_t width, const Axes& reduce) {
@@ -191,7 +183,7 @@ class LayoutChooser {
   const Function function_;
   const NodeSet& constants_;
   CpuPlanner planner_;
-  Sequence sequence_;
+  const Sequence sequence_;
 };
 
 }  // namespace

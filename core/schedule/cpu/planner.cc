@@ -84,6 +84,13 @@ Buffer CpuPlanner::Scratch(std::string_view name, Type type, int64_t rows, int64
                     "local");
 }
 
+Buffer CpuPlanner::Registers(std::string_view name, Type type,
+                             std::initializer_list<int64_t> shape) {
+  Nodes extents;
+  for (const int64_t extent : shape) extents.push_back(Int(extent));
+  return MakeBuffer(store(), name, type, extents, kRegisterScope);
+}
+
 Stmt CpuPlanner::Nest(const Axes& axes, Stmt body, Threads threads) {
   auto serial = axes.begin();
   for (double tasks = 1;

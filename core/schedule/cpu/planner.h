@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string_view>
 
 #include "core/analysis/lanes.h"
@@ -17,6 +18,7 @@ class CpuPlanner : public Planner {
   CpuPlanner(Function function, const CpuTarget& target) : Planner(function), target_(target) {}
 
   const CpuTarget& target() const { return target_; }
+  int64_t Lanes(Type type) const { return target_.vector_bytes / Bytes(type); }
   int64_t Lanes(const Stage& stage) const;
 
   // How an access moves as `lanes` neighbouring steps of `axis` run together.
@@ -30,6 +32,8 @@ class CpuPlanner : public Planner {
   // A matrix whose rows are an odd number of cache lines apart, so that a column of it spreads over
   // all sets of a cache.
   Buffer Scratch(std::string_view name, Type type, int64_t rows, int64_t columns);
+  // Loops that index it must be unrolled.
+  Buffer Registers(std::string_view name, Type type, std::initializer_list<int64_t> shape);
 
   // With many threads, the outer loops form one parallel loop.
   Stmt Nest(const Axes& axes, Stmt body, Threads threads = Threads::kOne);
@@ -40,5 +44,7 @@ class CpuPlanner : public Planner {
 
   const CpuTarget& target_;
 };
+
+inline Stmt Prefetch(Expr element) { return MakeEvaluate(Apply(Op::kPrefetch, {element})); }
 
 }  // namespace kiln

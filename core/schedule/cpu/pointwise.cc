@@ -25,8 +25,7 @@ Stmt Row(CpuPlanner& planner, const Stage& stage, Var var, Expr first, Expr coun
     return planner.Vectorized(length, lanes, [&](Expr step) {
       Nodes statements;
       for (const Expr element : stage.prefetches) {
-        const Expr hint = Apply(Op::kPrefetch, {Substitute(element, var, from + step)});
-        statements.push_back(Evaluate::Make(planner.store(), {.value = hint}));
+        statements.push_back(Prefetch(Substitute(element, var, from + step)));
       }
       statements.push_back(planner.StoreAll(stage.outputs, {{var, from + step}}));
       return MakeSeq(planner.store(), statements);

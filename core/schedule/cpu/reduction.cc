@@ -43,7 +43,7 @@ class ReductionEmitter {
   }
 
   Stmt Emit() {
-    const bool along_reduce = std::ranges::count(stage_.reduce, axis_.var, &Axis::var) != 0;
+    const bool along_reduce = HasAxis(stage_.reduce, axis_.var);
     const int64_t tile = along_reduce || !axis_.var ? 1 : SpatialTile();
     if (ShouldCut(tile)) return CutIntoParts();
     if (along_reduce) return AlongReduceAxis();
@@ -283,7 +283,7 @@ class ReductionEmitter {
     if (threads_ == Threads::kOne || !combiners_) return false;
     const double points = p_.Points(stage_.spatial);
     const Expr outermost = stage_.reduce[0].extent;
-    const bool is_large = points * p_.Points(stage_.reduce) >= kWorkWorthCutting ||
+    const bool is_large = p_.Work(stage_) >= kWorkWorthCutting ||
                           (!outermost.Is<Constant>() && stage_.spatial.empty());
     return is_large && points < kFewTasks * static_cast<double>(tile) &&
            p_.Estimate(outermost) >= 4 * kParts && !MentionsAny(outermost, stage_.spatial);

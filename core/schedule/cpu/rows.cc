@@ -53,12 +53,8 @@ class RowEmitter {
   static bool Feeds(const Group& group, const Step& step) {
     return step.stage && std::ranges::any_of(step.stage->Loads(), [&](Load load) {
              return std::ranges::any_of(
-                 group, [&](const Stage& stage) { return Uses(stage, load.buffer()); });
+                 group, [&](const Stage& stage) { return stage.Uses(load.buffer()); });
            });
-  }
-
-  double Work(const Stage& stage) {
-    return planner_.Points(stage.spatial) * planner_.Points(stage.reduce);
   }
 
   // How many of its leading axes the stage can give up and still run as well.
@@ -82,28 +78,19 @@ class RowEmitter {
         return false;
       }
     }
+    const auto own = [&](const Stage& stage) { return stage.spatial[level].var; };
     return std::ranges::all_of(Written(group), [&](Buffer buffer) {
-      return SlicedDimension(group, buffer, level).has_value();
+      return SlicedDimension(group, buffer, own).has_value();
     });
-  }
-
-  static std::optional<size_t> SlicedDimension(const Group& group, Buffer buffer, size_t level) {
-    std::optional<size_t> common;
-    for (const Stage& stage : group) {
-      if (!Uses(stage, buffer)) continue;
-      const std::optional<size_t> own = DimensionOf(stage, buffer, stage.spatial[level].var);
-      if (!own || (common && own != common)) return std::nullopt;
-      common = own;
-    }
-    return common;
   }
 
   size_t SharedDepth(const Group& group) {
     double most_work = 0;
-    for (const Stage& stage : group) most_work = std::max(most_work, Work(stage));
+    for (const Stage& stage : group) most_work = std::max(most_work, planner_.Work(stage));
     size_t limit = SIZE_MAX, depth = 0;
     for (const Stage& stage : group) {
-      const bool is_negligible = stage.IsPointwise() && Work(stage) * kNegligible <= most_work;
+      const bool is_negligible =
+          stage.IsPointwise() && planner_.Work(stage) * kNegligible <= most_work;
       limit = std::min(limit, is_negligible ? stage.spatial.size() : SpareAxes(stage));
     }
     while (depth < limit && CanShare(group, depth)) ++depth;
@@ -153,7 +140,7 @@ class RowEmitter {
     double length = 0;
     Expr steps;
     for (const Stage& stage : group) {
-      length = std::max(length, Work(stage) / planner_.Points(shared));
+      length = std::max(length, planner_.Work(stage) / planner_.Points(shared));
       if (!stage.IsPointwise() && stage.spatial.size() == shared.size() && !stage.IsRagged()) {
         steps = planner_.Count(stage.reduce);
       }

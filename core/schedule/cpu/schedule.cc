@@ -59,7 +59,7 @@ class Scheduler {
     // A loop that must keep its order may still hold nests that need not.
     if (loop) planner_.SetRange(loop.var(), loop.extent());
     return {.statement = MapChildren(statement, [&](Node child) {
-              const bool has_loops = child.Is<AnyStmt>() && !Collect<For>(child).empty();
+              const bool has_loops = child.Is<AnyStmt>() && child.Contains(Kind::kFor);
               return has_loops ? Schedule(child) : child;
             })};
   }
@@ -67,8 +67,7 @@ class Scheduler {
   // Whether its vectors would best follow its steps.
   bool RunsAlongMemory(const Stage& stage) {
     return planner_.Points(stage.reduce) >= kLeastSelectionSteps &&
-           std::ranges::count(stage.reduce, planner_.ChooseVectorAxis(stage, true).var,
-                              &Axis::var) != 0;
+           HasAxis(stage.reduce, planner_.ChooseVectorAxis(stage, true).var);
   }
 
   Stmt ScheduleTasks(For loop) {

@@ -39,8 +39,10 @@ Stmt EmitBlocks(CpuPlanner& planner, const Stage& stage, const Contraction& cont
 Stmt EmitInnerProducts(CpuPlanner& planner, const Stage& stage, const Contraction& contraction,
                        const InnerTile& tile, Threads threads);
 
-// Computes all of A into a new tensor, which the contraction then reads in place.
-Stmt ComputeAhead(CpuPlanner& planner, Contraction& c, const Axes& reduce, Threads threads);
+// Computes all of A into a new tensor. Then comes `multiply`, for which `c` reads that in place.
+// With no columns neither runs, since A's loads need not be valid then.
+Stmt WithAAhead(CpuPlanner& planner, Contraction& c, const Axes& reduce, Threads threads,
+                absl::FunctionRef<Stmt()> multiply);
 
 // Null unless the stage is a contraction of narrow numbers that dot products speed up.
 Stmt EmitDotProduct(CpuPlanner& planner, const Stage& stage, Threads threads);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/analysis/cost.h"
+#include "core/schedule/cpu/register_tile.h"
 
 namespace kiln {
 namespace {
@@ -25,6 +26,7 @@ constexpr int64_t kBlockRows[] = {24, 48, 72, 96, 144, 192, 264};
 constexpr int64_t kBlockColumns[] = {32, 64, 128, 192, 256, 384, 512};
 constexpr int64_t kBlockPanels[] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32};
 
+constexpr StepCosts kFmas = {.latency = 4, .overhead = 0.2, .per_vector = 0.1, .per_load = 0.04};
 // Independent vectors of sums that keep two FMA units busy.
 constexpr int64_t kChains = 8;
 // A that is read in place in short runs stalls the first tiles to meet it. Packing costs less, if
@@ -58,20 +60,8 @@ constexpr double kBlockScales[] = {2, 0.5, 4};
 // A second micro-kernel must save this much, since it takes time to compile.
 constexpr double kShortTilePenalty = 1.01;
 
-int64_t Lanes(const CpuTarget& target, Type type) { return target.vector_bytes / Bytes(type); }
-
-// Beside the sums, registers hold one row of B and one element of A.
 int64_t MostRows(const CpuTarget& target, int64_t vectors, Supply a) {
-  return std::min((target.vector_registers - vectors - 1) / vectors,
-                  a == Supply::kInPlace ? kMostRowsInPlace : kMostPackedRows);
-}
-
-// In cycles, a step takes as long as its FMAs, its loads or one FMA's latency, and a bit more.
-double CyclesPerSum(int64_t rows, int64_t vectors) {
-  const auto sums = static_cast<double>(rows * vectors);
-  const auto loads = static_cast<double>(rows + vectors);
-  const double overhead = 0.1 * static_cast<double>(vectors + 2) + 0.04 * loads;
-  return (std::max({sums / 2, loads / 1.5, 4.0}) + overhead) / sums;
+  return MostTileRows(target, vectors, 1, a == Supply::kInPlace);
 }
 
 // Whether a vector of it costs a load, and at most two instructions that are no FMA's rivals.
@@ -91,7 +81,7 @@ double PackingCost(CpuPlanner& planner, Expr factor, const Axes& along, const Ax
       planner.Points(along) * planner.Points(across) * Bytes(factor.type()) > kL2Bytes) {
     cost += kFarCost;
   }
-  const int64_t lanes = Lanes(planner.target(), factor.type());
+  const int64_t lanes = planner.Lanes(factor.type());
   const auto waste = [&](const Axis& axis) {
     const int64_t extent = planner.Estimate(axis.extent);
     return static_cast<double>(RoundUp(extent, lanes)) / static_cast<double>(extent);
@@ -134,7 +124,7 @@ bool FitsPanels(CpuPlanner& planner, const Contraction& c, int64_t width) {
 class Contest {
  public:
   Contest(CpuPlanner& planner, const Contraction& c, const Axes& reduce, Threads threads)
-      : lanes_(Lanes(planner.target(), c.a.type())),
+      : lanes_(planner.Lanes(c.a.type())),
         bytes_(Bytes(c.a.type())),
         batch_(planner.Points(c.batch)),
         steps_(planner.Points(reduce)),
@@ -157,7 +147,8 @@ class Contest {
     const double striding =
         t.prefetches ? kStridingCost / static_cast<double>(t.tile_rows * vectors) : 0;
     double cost =
-        rows.padded * columns.padded * std::max(CyclesPerSum(t.tile_rows, vectors), striding) +
+        rows.padded * columns.padded *
+            std::max(CyclesPerSum({t.tile_rows, vectors}, kFmas), striding) +
         rows.padded * columns.boxes * (t.a == Supply::kInPlace ? kFetchingCost : packing_a_) +
         columns.padded * (rows.boxes * supplying_b + (t.prefetches ? tiles * kHintingCost : 0));
     const bool spills = static_cast<double>(rows.capacity * columns.capacity * bytes_) > kL1Bytes;
@@ -208,14 +199,14 @@ bool StreamsAlongDepth(CpuPlanner& planner, Expr a, const Axes& reduce) {
 }
 
 int64_t WidestPanel(const CpuTarget& target, Type type) {
-  return (target.vector_registers / 8 + 1) * Lanes(target, type);
+  return (target.vector_registers / 8 + 1) * target.vector_bytes / Bytes(type);
 }
 
 int64_t ChoosePanelWidth(const CpuTarget& target, Type type, int64_t columns) {
-  const int64_t lanes = Lanes(target, type);
+  const int64_t lanes = target.vector_bytes / Bytes(type);
   const auto cost = [&](int64_t width) {
     return static_cast<double>(RoundUp(columns, width)) *
-           CyclesPerSum(MostRows(target, width / lanes, Supply::kInPlace), width / lanes);
+           CyclesPerSum({MostRows(target, width / lanes, Supply::kInPlace), width / lanes}, kFmas);
   };
   int64_t best = lanes;
   for (int64_t width = lanes; width <= WidestPanel(target, type); width += lanes) {
@@ -236,7 +227,7 @@ std::vector<Tiling> ListTilings(CpuPlanner& planner, const Stage& stage, const C
                          planner.Bounds(planner.Count(reduce)).high <= kMinDepth);
   const Supply a = in_place ? Supply::kInPlace : Supply::kPackedBlock;
   const std::optional<double> row_bytes = RowBytesOfMatrix(planner, c, reduce);
-  const int64_t lanes = Lanes(target, type);
+  const int64_t lanes = planner.Lanes(type);
   const int64_t all_rows = std::max<int64_t>(planner.Bounds(planner.Count(c.rows)).high, 1);
 
   Contest contest(planner, c, reduce, threads);
@@ -277,7 +268,7 @@ std::vector<Tiling> ListTilings(CpuPlanner& planner, const Stage& stage, const C
       add_best_blocks(tiling);
     }
   }
-  if (RowsAreInner(stage, c.rows)) {
+  if (RowsAreInner(stage, c)) {
     const double turning =
         planner.Points(c.rows) * planner.Points(c.columns) * kTurningCost / steps;
     for (Tiling& tiling : tilings) tiling.cost += turning;
@@ -300,7 +291,7 @@ bool SuitsDirectOutput(CpuPlanner& planner, const Stage& stage, const Contractio
   accesses.push_back(stage.outputs[0].Element());
   const auto is_plain = [&](Load access) {
     return !access.may_fault() &&
-           planner.AccessCost(access, c.columns[0], Lanes(planner.target(), c.a.type())) == 1;
+           planner.AccessCost(access, c.columns[0], planner.Lanes(c.a.type())) == 1;
   };
   return ArithmeticCost(value) <= kMostDirectArithmetic && !value.may_fault() &&
          !IsNarrowFloat(value.type()) && std::ranges::all_of(accesses, is_plain);
@@ -311,7 +302,7 @@ double CostOfPanels(CpuPlanner& planner, const Contraction& c, const Axes& reduc
 }
 
 bool RunsAlongDepth(CpuPlanner& planner, Expr factor, const Axes& reduce) {
-  const int64_t lanes = Lanes(planner.target(), factor.type());
+  const int64_t lanes = planner.Lanes(factor.type());
   return std::ranges::all_of(Collect<Load>(factor), [&](Load load) {
     return !load.may_fault() && planner.AccessCost(load, reduce.back(), lanes) == 1;
   });
@@ -319,7 +310,7 @@ bool RunsAlongDepth(CpuPlanner& planner, Expr factor, const Axes& reduce) {
 
 std::optional<InnerTile> FindInnerTile(CpuPlanner& planner, const Contraction& c,
                                        const Axes& reduce) {
-  const int64_t lanes = Lanes(planner.target(), c.a.type());
+  const int64_t lanes = planner.Lanes(c.a.type());
   const int64_t rows = planner.Bounds(planner.Count(c.rows)).high;
   const int64_t length = planner.Estimate(reduce.back().extent);
   if (rows < 1 || rows > kMostInnerRows || length < lanes ||
@@ -342,7 +333,7 @@ std::optional<InnerTile> FindInnerTile(CpuPlanner& planner, const Contraction& c
     const auto tiles = static_cast<double>(CeilDiv(rows, height));
     const double loading =
         fetching / static_cast<double>(height) + fetching / static_cast<double>(width);
-    const double step = std::max(CyclesPerSum(height, width), loading);
+    const double step = std::max(CyclesPerSum({height, width}, kFmas), loading);
     const double cost =
         tiles * columns * (static_cast<double>(height) * (step * padding + joining) + computing);
     if (!best || cost < best->cost) best = {height, width, cost};
@@ -371,7 +362,7 @@ void VaryBlocks(CpuPlanner& planner, const Contraction& c, const Axes& reduce, T
 Tiling ChoosePanelTiling(CpuPlanner& planner, const Contraction& c, const Axes& reduce,
                          int64_t width, Threads threads) {
   const CpuTarget& target = planner.target();
-  const int64_t vectors = width / Lanes(target, c.a.type());
+  const int64_t vectors = width / planner.Lanes(c.a.type());
   const Supply a =
       StreamsAlongDepth(planner, c.a, reduce) ? Supply::kInPlace : Supply::kPackedBlock;
   const int64_t most_rows = std::max<int64_t>(planner.Bounds(planner.Count(c.rows)).high, 1);

@@ -15,10 +15,6 @@ namespace kiln {
 // What a block may fill of the first cache.
 inline constexpr double kL1Bytes = 32 << 10;
 
-// Of a tile. A row that is read in place takes a register for its address.
-inline constexpr int64_t kMostRowsInPlace = 8;
-inline constexpr int64_t kMostPackedRows = 12;
-
 enum class Supply : uint8_t {
   kInPlace,
   // For B alone: each panel is computed into a buffer just before its use.

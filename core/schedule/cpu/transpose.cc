@@ -38,8 +38,7 @@ Buffer Turn(CpuPlanner& planner, int64_t side, absl::FunctionRef<Expr(Expr row, 
             Nodes& statements) {
   const auto fill = [&](absl::FunctionRef<Expr(Expr, Expr)> value) {
     const Type type = value(planner.Int(0), planner.Int(0)).type();
-    const Buffer tile = MakeBuffer(planner.store(), "tile", type,
-                                   {planner.Int(side), planner.Int(side)}, kRegisterScope);
+    const Buffer tile = planner.Registers("tile", type, {side, side});
     statements.push_back(MakeAllocate(tile));
     statements.push_back(planner.Unrolled(side, [&](Expr row) {
       return planner.Vectorized(planner.Int(side), side, [&](Expr column) {

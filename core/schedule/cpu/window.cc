@@ -61,8 +61,7 @@ class WindowEmitter {
 
   Stmt Tile(Expr first_row, int64_t height, Expr first_column) {
     const Accumulator& sum = stage_.accumulators[0];
-    const Buffer sums = MakeBuffer(p_.store(), "sums", sum.var.type(),
-                                   {p_.Int(height), p_.Int(lanes_)}, kRegisterScope);
+    const Buffer sums = p_.Registers("sums", sum.var.type(), {height, lanes_});
     const auto point = [&](Expr row, Expr lane) {
       return Point{{rows_.var, first_row + row},
                    {columns_.var, first_column + lane},
@@ -146,10 +145,10 @@ class WindowEmitter {
 
   // Registers with the stretch of the image that starts at `first`, and that one vector spans.
   Buffer LoadPadded(const Nodes& first, Nodes& statements) {
-    const Expr value = window_.padding->outputs[0].value, length = p_.Int(lanes_ * pitch_);
-    const Buffer line = MakeBuffer(p_.store(), "line", value.type(), {length}, kRegisterScope);
+    const Expr value = window_.padding->outputs[0].value;
+    const Buffer line = p_.Registers("line", value.type(), {lanes_ * pitch_});
     statements.push_back(MakeAllocate(line));
-    statements.push_back(p_.Vectorized(length, lanes_, [&](Expr x) {
+    statements.push_back(p_.Vectorized(line.shape()[0], lanes_, [&](Expr x) {
       Nodes element = first;
       element.back() = element.back() + x;
       const std::span<const Node> choice = value.children();
@@ -177,13 +176,13 @@ class WindowEmitter {
         return p_.Unrolled(CeilDiv(lanes_ * pitch_, line), [&](Expr i) {
           Nodes element = Below(corner, row + (*ConstantInt(window_.slide.extent) - 1));
           element.back() = element.back() + i * line;
-          return MakeEvaluate(Apply(Op::kPrefetch, {InPadding(load, element)}));
+          return Prefetch(InPadding(load, element));
         });
       }));
     }
     hints.push_back(p_.Unrolled(height, [&](Expr row) {
       const Point point = {{rows_.var, first_row + row}, {columns_.var, first_column}};
-      return MakeEvaluate(Apply(Op::kPrefetch, {Substitute(stage_.outputs[0].Element(), point)}));
+      return Prefetch(Substitute(stage_.outputs[0].Element(), point));
     }));
     return MakeSeq(p_.store(), hints);
   }
@@ -279,11 +278,9 @@ std::optional<Window> FindPaddedWindow(CpuPlanner& planner, const Sequence& sequ
   Stage stage = *steps[first + 1].stage;
   WidenAccumulators(stage);
   // Before axes are joined, while each index is plain.
-  const std::vector<Load> loads = stage.Loads();
-  const auto buffer_of = [](Load load) { return load.buffer(); };
-  const auto overwrites = [&](const Output& output) { return Uses(padding, output.buffer); };
-  if (std::ranges::count(loads, padded, buffer_of) != 1 ||
-      !Covers(planner, padding, *std::ranges::find(loads, padded, buffer_of)) ||
+  const std::vector<Load> loads = stage.LoadsOf(padded);
+  const auto overwrites = [&](const Output& output) { return padding.Uses(output.buffer); };
+  if (loads.size() != 1 || !Covers(planner, padding, loads[0]) ||
       std::ranges::any_of(stage.outputs, overwrites) ||
       !sequence.IsPrivateTo(padded, first, first + 2)) {
     return std::nullopt;

@@ -23,11 +23,6 @@ int64_t PowerOfTwoFor(double number, int64_t least, int64_t most) {
   return power;
 }
 
-Axes Joined(Axes first, const Axes& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 bool GpuPlanner::IsOpenEnded(Expr extent) {
   const Interval bounds = Bounds(extent);
   return bounds.symbolic && bounds.high > kLargestBoundedExtent;

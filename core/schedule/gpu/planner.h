@@ -82,6 +82,4 @@ int64_t PowerOfTwoFor(double number, int64_t least, int64_t most);
 
 inline Expr AndAlso(Expr a, Expr b) { return Apply(Op::kAnd, {a, b}); }
 
-Axes Joined(Axes first, const Axes& second);
-
 }  // namespace kiln

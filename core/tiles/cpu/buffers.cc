@@ -182,7 +182,10 @@ class Separator {
       gathered_[name] = name.With(fields);
     }
     const Buffer kept = gathered_.contains(owner) ? gathered_.at(owner) : Node(owner);
-    if (holders == 1) return declarations.push_back(MakeAllocate(kept)), kept;
+    if (holders == 1) {
+      declarations.push_back(MakeAllocate(kept));
+      return kept;
+    }
     const Buffer whole = MakeBuffer(store_, owner.name(), Type::kUInt8, {MakeInt(store_, bytes)},
                                     ScopeFor(owner, holders));
     declarations.push_back(MakeAllocate(whole));

@@ -225,7 +225,10 @@ class Lockstep {
         return LowerAwait(mark, group);
       case Mark::kRoles:
         return LowerRoles(mark, group);
-      default:
+      case Mark::kBarrier:
+      case Mark::kSignal:
+      case Mark::kWaitForSignal:
+      case Mark::kTasks:
         return Nothing();
     }
   }
