@@ -13,6 +13,33 @@ constexpr uint32_t kMaxDepth = 512;
 constexpr size_t kMaxLoops = 16;
 constexpr size_t kMaxOutputs = 16;
 
+// It adds `step` to a number for each of its `count` values.
+struct Digit {
+  int64_t step, count;
+};
+
+// Whether a number tells the values of all its digits.
+bool AreApart(std::vector<Digit> digits) {
+  std::ranges::sort(digits, {}, [](Digit digit) { return std::pair(digit.step, digit.count); });
+  WideInt reach = 0;
+  for (const auto [step, count] : digits) {
+    if (step <= reach) return false;
+    reach += WideInt{step} * std::max<int64_t>(count - 1, 0);
+  }
+  return true;
+}
+
+// Whether its constant strides give two indices one element, as a stride of 0 does.
+bool OverlapsItself(Buffer buffer) {
+  std::vector<Digit> digits;
+  for (size_t d = 0; d < buffer.strides().size(); ++d) {
+    const std::optional<int64_t> stride = ConstantInt(buffer.strides()[d]);
+    const int64_t count = ConstantInt(buffer.shape()[d]).value_or(2);
+    if (stride && count > 1) digits.push_back({std::abs(std::max(*stride, -INT64_MAX)), count});
+  }
+  return !AreApart(std::move(digits));
+}
+
 class Extractor {
  public:
   Extractor(Simplifier& simplifier, const NodeSet& unwritten)
@@ -107,30 +134,42 @@ class Extractor {
   // Whether the index tells the values of all loops in it, as a number tells its digits.
   bool IsMixedRadix(Expr index) {
     if (index.has_load() || UsesLet(index)) return false;
-    std::vector<std::pair<int64_t, int64_t>> digits;
+    std::vector<Digit> digits;
     const Polynomial form = simplifier_.Index(index);
     for (const Axis& loop : loops_) {
       if (!Mentions(index, loop.var)) continue;
       const int64_t step = form.Slope(loop.var).value_or(0).AsConstant().value_or(0);
       if (step == 0 || step < INT32_MIN || step > INT32_MAX) return false;
-      digits.emplace_back(std::abs(step), simplifier_.Bounds(loop.extent).high);
+      digits.push_back({std::abs(step), simplifier_.Bounds(loop.extent).high});
     }
-    std::ranges::sort(digits);
-    WideInt reach = 0;
-    for (const auto& [step, count] : digits) {
-      if (step <= reach) return false;
-      reach += WideInt{step} * std::max<int64_t>(count - 1, 0);
-    }
-    return true;
+    return AreApart(std::move(digits));
   }
 
   bool HasElementForEachPoint(const Output& output) {
+    if (OverlapsItself(output.buffer)) return false;
     if (std::ranges::all_of(output.indices, [&](Expr i) { return IsMixedRadix(i); })) return true;
     // As in `out[i // 5, i % 5]`, the indices may tell the loops only together.
     const Expr offset = simplifier_.Offset(output.buffer, output.indices).ToExpr(store_);
     return IsMixedRadix(offset) && std::ranges::all_of(loops_, [&](const Axis& loop) {
              return Mentions(offset, loop.var) == Mentions(output.Element(), loop.var);
            });
+  }
+
+  // A stage stores at every point, even one with no steps. But a loop's extent may be all that
+  // keeps the element within bounds, as in `for k in range(n - i): C[i] += ...`.
+  bool NeedsAStepToExist(const Output& output) {
+    const auto uses = [&](Stmt statement) { return Mentions(statement, output.buffer); };
+    if (std::ranges::any_of(before_, uses) || std::ranges::any_of(after_, uses)) return false;
+    const auto places = [&](Var var) {
+      const auto mentions = [&](Expr expr) { return Mentions(expr, var); };
+      return std::ranges::any_of(output.indices, mentions) ||
+             std::ranges::any_of(output.buffer.shape(), mentions);
+    };
+    const auto guards = [&](const Axis& axis) {
+      return std::ranges::any_of(Collect<Var>(axis.extent), places) &&
+             simplifier_.Bounds(axis.extent).low < 1;
+    };
+    return std::ranges::any_of(stage_.reduce, guards) && !IsInBounds(output);
   }
 
   // The last dimension in which `axis` moves the first output, and how fast.
@@ -147,7 +186,7 @@ class Extractor {
       (IsSpatial(loop) ? stage_.spatial : stage_.reduce).push_back(loop);
     }
     for (const Output& output : stage_.outputs) {
-      if (!HasElementForEachPoint(output)) return false;
+      if (!HasElementForEachPoint(output) || NeedsAStepToExist(output)) return false;
       for (const Axis& loop : loops_) {
         if (Mentions(output.Element(), loop.var) != IsSpatial(loop)) return false;
       }

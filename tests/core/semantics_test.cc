@@ -100,6 +100,30 @@ TEST(Semantics, NestsAgreeWithTheInterpreter) {
   }
 }
 
+// The harness puts a guard page after each tensor.
+TEST(Semantics, AnEmptyReductionDoesNotTouchAnElementOutsideItsOutput) {
+  for (const char* body : {"for i in range(n):\n  for k in range(8 - i):\n    B[i] += A[i, k]",
+                           "for i in range(n):\n  for k in range(8 - i):\n    if k == 0:\n"
+                           "      B[i] = 0.0\n    B[i] += A[i, k]",
+                           "for k, j in T.grid(m, 8):\n  C[0, j] += A[k, j]"}) {
+    const Kernel kernel(Script("A: T.Buffer((n, 8)), B: T.Buffer((8,)), C: T.Buffer((m, 8))", body),
+                        {{"n", 20}, {"m", 0}});
+    EXPECT_TRUE(kernel.AgreesEverywhere()) << body;
+  }
+}
+
+TEST(Semantics, StridesMayGiveSeveralIndicesOneElement) {
+  for (const auto& [strides, sum] : {std::pair("(0, 0)", 120), {"(1, 1)", 5}, {"(4, 1)", 1}}) {
+    const std::string body = absl::StrCat("t = T.alloc_buffer((4, 4), strides=", strides, R"()
+for i, j in T.grid(4, 4):
+  t[i, j] = 0.0
+for i, j in T.grid(4, 4):
+  t[i, j] += A[i, j]
+A[0, 0] = t[0, 1])");
+    EXPECT_EQ(FirstTensorAfter(Script("A: T.Buffer((4, 4))", body))[0], sum) << strides;
+  }
+}
+
 TEST(Semantics, AnOutputThatIsTransposedOnTheWayInIsStillStored) {
   const Kernel kernel(
       Script("A: T.Buffer((2, 40, 9)), W: T.Buffer((2, 9, 24)), O: T.Buffer((40, 24, 2))",
