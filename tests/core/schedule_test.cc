@@ -124,6 +124,24 @@ TEST(Schedule, CostlyWorkThatRepeatsIsTabulated) {
   EXPECT_TRUE(Kernel(script, {{"n", 5}}).AgreesEverywhere(1e-6));
 }
 
+TEST(Schedule, APairwiseTermIsWrittenOutOnlyIfItIsSmall) {
+  const auto script = [](std::string_view points, std::string_view function) {
+    return absl::Substitute(
+        Script("X: T.Buffer(($0,)), V: T.Buffer(($0, 256)), Y: T.Buffer(($0, 256))",
+               "for i, c, j in T.grid($0, 256, $0):\n  Y[i, c] += T.$1(X[i] - X[j]) * V[j, c]"),
+        points, function);
+  };
+  EXPECT_THAT(Shown(script("3000", "exp"), "lowered"), HasSubstr("table"));
+  EXPECT_THAT(Shown(script("3000", "abs"), "lowered"), HasSubstr("whole_a"));
+  for (const char* function : {"exp", "abs"}) {
+    EXPECT_THAT(Shown(script("60000", function), "lowered"),
+                AllOf(Not(HasSubstr("table")), Not(HasSubstr("whole_a"))));
+  }
+  const Kernel symbolic(script("n", "exp"), {{"n", 7}});
+  EXPECT_THAT(symbolic.Lowered({HostTarget()}), Not(HasSubstr("table")));
+  EXPECT_TRUE(Same(symbolic.RunCompiled({HostTarget()}), symbolic.Interpret(), 1e-5));
+}
+
 TEST(Schedule, SmallWorkGetsNoThreads) {
   EXPECT_THAT(Shown(Dense(8, 8, 8), "lowered"), Not(HasSubstr("T.parallel")));
 }

@@ -14,19 +14,19 @@ namespace {
 // With more columns, several tasks would each pack the same rows of A.
 constexpr int64_t kMostColumnsOfOneTask = 128;
 constexpr size_t kPlansToTune = 8;
-// B is written out in panels only for so many rows, and in so much memory.
+// B is written out in panels only for so many rows.
 constexpr int64_t kRowsWorthPanels = 96;
-constexpr int64_t kMostBytesOfPanels = 256 << 20;
 // A shorter sum, such as that of attention's scores, does not repay compiling a plan for one
 // column.
 constexpr int64_t kStepsWorthOneColumn = 192;
 
 Stmt EmitFromPanels(CpuPlanner& planner, const Stage& stage, Contraction c, int64_t width,
                     Threads threads) {
-  const bool would_repeat = threads == Threads::kMany && stage.reduce.size() == 1 &&
-                            planner.Bounds(c.columns[0].extent).low > kMostColumnsOfOneTask &&
-                            planner.Points(c.rows) >= kMinReuse &&
-                            !StreamsAlongDepth(planner, c.a, stage.reduce);
+  const bool would_repeat =
+      threads == Threads::kMany && stage.reduce.size() == 1 &&
+      planner.Bounds(c.columns[0].extent).low > kMostColumnsOfOneTask &&
+      planner.Points(c.rows) >= kMinReuse && !StreamsAlongDepth(planner, c.a, stage.reduce) &&
+      planner.CanAffordCopy(c.a, Joined(Joined(c.batch, c.rows), stage.reduce), c.a);
   const auto multiply = [&] {
     Tiling tiling = ChoosePanelTiling(planner, c, stage.reduce, width, threads);
     tiling.is_direct = SuitsDirectOutput(planner, stage, c, tiling.tile_columns());
@@ -118,9 +118,9 @@ std::optional<PanelsAhead> FindPanelsAhead(CpuPlanner& planner, const Contractio
   for (const Axis& axis : c.batch) shape.push_back(axis.extent);
   shape.insert(shape.end(), {planner.SimplifyIndex(CeilDiv(columns, width)), reduce[0].extent,
                              planner.Int(width)});
-  const Expr applies = planner.Simplify(Apply(
-      Op::kAnd, {Ge(planner.Count(c.rows), kRowsWorthPanels),
-                 Le(Product(planner.store(), shape), kMostBytesOfPanels / Bytes(c.b.type()))}));
+  const Expr applies = planner.Simplify(
+      Apply(Op::kAnd, {Ge(planner.Count(c.rows), kRowsWorthPanels),
+                       Le(Product(planner.store(), shape), kMostBytesOfCopy / Bytes(c.b.type()))}));
   if (ConstantInt(applies) == 0) return std::nullopt;
   const Buffer panels = MakeBuffer(planner.store(), "whole_b", c.b.type(), shape);
   const Tiling tiling =

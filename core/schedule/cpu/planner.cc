@@ -78,6 +78,13 @@ bool CpuPlanner::KeepsDivision(const Stage& stage, int64_t divisor, bool is_inne
   return (divisor % lanes == 0 || lanes % divisor == 0) && (stage.IsPointwise() || is_innermost);
 }
 
+bool CpuPlanner::CanAffordCopy(Expr part, const Axes& axes, Node root) {
+  const Axes own = AxesOf(part, axes);
+  const auto spans = [&](Load access) { return AxesOf(access, own).size() == own.size(); };
+  return std::ranges::any_of(Collect<Load>(root), spans) ||
+         Bounds(Count(own)).high <= kMostBytesOfCopy / Bytes(part.type());
+}
+
 Buffer CpuPlanner::Scratch(std::string_view name, Type type, int64_t rows, int64_t columns) {
   const int64_t line = kCacheLine / Bytes(type);
   return MakeBuffer(store(), name, type, {Int(rows), Int((CeilDiv(columns, line) | 1) * line)},

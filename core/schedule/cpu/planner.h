@@ -13,6 +13,9 @@ namespace kiln {
 
 enum class Threads : uint8_t { kOne, kMany };
 
+// Of a tensor that the schedule makes for itself, unless the function has one as large.
+inline constexpr int64_t kMostBytesOfCopy = 256 << 20;
+
 class CpuPlanner : public Planner {
  public:
   CpuPlanner(Function function, const CpuTarget& target) : Planner(function), target_(target) {}
@@ -28,6 +31,10 @@ class CpuPlanner : public Planner {
   // The cheapest axis to vectorise, if one beats scalar code. Reduce axes compete if they may be
   // reordered. The result has a null variable if none does.
   Axis ChooseVectorAxis(const Stage& stage, bool may_reorder);
+
+  // Whether `part` may be written out for each point of the `axes` that it mentions: that is small,
+  // or some access in `root` spans them too. A pairwise term such as x[i] - y[j] may be neither.
+  bool CanAffordCopy(Expr part, const Axes& axes, Node root);
 
   // A matrix whose rows are an odd number of cache lines apart, so that a column of it spreads over
   // all sets of a cache.

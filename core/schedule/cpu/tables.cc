@@ -22,8 +22,9 @@ Expr FindRepeatedPart(CpuPlanner& planner, const Stage& stage) {
   const Axes all = Joined(stage.spatial, stage.reduce);
   // A table would be made even when an axis that it lacks is empty, and nothing may be read.
   const auto may_be_empty = [&](const Axis& axis) { return planner.Bounds(axis.extent).low < 1; };
+  const Node expressions = stage.Expressions();
   Expr found;
-  Walk(stage.Expressions(), [&](Node node) {
+  Walk(expressions, [&](Node node) {
     if (!node.Is<Call>()) return !node.Is<Load>();
     if (found || ArithmeticCost(node) < kPolynomialCost) return false;
     Axes lacking = all;
@@ -31,7 +32,8 @@ Expr FindRepeatedPart(CpuPlanner& planner, const Stage& stage) {
     const bool is_safe = !node.has_load() || std::ranges::none_of(lacking, may_be_empty);
     const auto is_in_node = [&](const Accumulator& sum) { return Mentions(node, sum.var); };
     if (is_safe && planner.Points(lacking) >= kMinRepeats && !IsPerOutput(stage, node) &&
-        std::ranges::none_of(stage.accumulators, is_in_node)) {
+        std::ranges::none_of(stage.accumulators, is_in_node) &&
+        planner.CanAffordCopy(node, all, expressions)) {
       found = node;
     }
     return Info(Call(node).op()).effect != Effect::kLazy;
