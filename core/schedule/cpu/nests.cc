@@ -15,6 +15,7 @@ namespace {
 
 // Threads share a contraction out along its larger factor. If they share the stage that makes that
 // factor in the same way, as when it pads an image, each finds its part in its own cache.
+// Between factors of about one size, TasksOver goes by a plan that is not chosen yet.
 void FollowReader(CpuPlanner& planner, Stage& maker, const Stage& reader) {
   const std::optional<Contraction> c = FindContraction(planner, reader);
   if (!c || !maker.IsPointwise() || planner.Points(c->batch) > 1) return;
