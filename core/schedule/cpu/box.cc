@@ -13,10 +13,14 @@ int64_t Padded(int64_t extent, int64_t chunk, int64_t inner, int64_t unit) {
   return extent / chunk * RoundUp(chunk * inner, unit) + RoundUp(extent % chunk * inner, unit);
 }
 
-// The least padding, then the fewest boxes, then the most even ones.
+// The least padding, then the fewest boxes, then the most even ones. Chunks of whole inner axes are
+// coarse and may leave the last box nearly empty, so there a little padding is worth even boxes.
 int64_t BestChunk(int64_t extent, int64_t most, int64_t inner, int64_t unit, int64_t alignment) {
+  constexpr int64_t kMissingPerPadded = 16;
   const auto cost = [&](int64_t chunk) {
-    return Padded(extent, chunk, inner, unit) + CeilDiv(extent, chunk) * (unit + 4);
+    const int64_t missing = inner > 1 ? (RoundUp(extent, chunk) - extent) * inner : 0;
+    return Padded(extent, chunk, inner, unit) + CeilDiv(extent, chunk) * (unit + 4) +
+           missing / kMissingPerPadded;
   };
   int64_t best = std::max(most / alignment, int64_t{1}) * alignment;
   for (int64_t chunk = best; chunk > most / 2; chunk -= alignment) {
