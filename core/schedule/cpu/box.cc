@@ -13,10 +13,14 @@ int64_t Padded(int64_t extent, int64_t chunk, int64_t inner, int64_t unit) {
   return extent / chunk * RoundUp(chunk * inner, unit) + RoundUp(extent % chunk * inner, unit);
 }
 
-// The least padding, then the fewest boxes, then the most even ones.
+// The least padding, then the fewest boxes, then the most even ones. Chunks of whole inner axes are
+// coarse and may leave the last box nearly empty, so there a little padding is worth even boxes.
 int64_t BestChunk(int64_t extent, int64_t most, int64_t inner, int64_t unit, int64_t alignment) {
+  constexpr int64_t kMissingPerPadded = 16;
   const auto cost = [&](int64_t chunk) {
-    return Padded(extent, chunk, inner, unit) + CeilDiv(extent, chunk) * (unit + 4);
+    const int64_t missing = inner > 1 ? (RoundUp(extent, chunk) - extent) * inner : 0;
+    return Padded(extent, chunk, inner, unit) + CeilDiv(extent, chunk) * (unit + 4) +
+           missing / kMissingPerPadded;
   };
   int64_t best = std::max(most / alignment, int64_t{1}) * alignment;
   for (int64_t chunk = best; chunk > most / 2; chunk -= alignment) {
@@ -83,27 +87,25 @@ Expr Box::IsFirst() const {
 
 Stmt EmitOverBoxes(CpuPlanner& planner, const Box& outer, const Box& inner,
                    std::vector<Output> outputs) {
-  Stage copy = {.spatial = outer.inner, .outputs = std::move(outputs)};
-  copy.spatial.insert(copy.spatial.end(), inner.inner.begin(), inner.inner.end());
+  Stage copy = {.spatial = Joined(outer.inner, inner.inner), .outputs = std::move(outputs)};
   copy.Substitute(outer.point);
   copy.Substitute(inner.point);
   return EmitPointwise(planner, std::move(copy), Threads::kOne);
 }
 
-bool RowsAreInner(const Stage& stage, const Axes& rows) {
-  return std::ranges::count(rows, stage.spatial.back().var, &Axis::var) != 0;
+bool RowsAreInner(const Stage& stage, const Contraction& c) {
+  return HasAxis(c.rows, stage.spatial.back().var);
 }
 
-Stmt EmitEpilogue(CpuPlanner& planner, const Stage& stage, const Box& rows, const Box& columns,
-                  Expr sum) {
+Stmt EmitEpilogue(CpuPlanner& planner, const Stage& stage, const Contraction& c, const Box& rows,
+                  const Box& columns, Expr sum) {
   const Accumulator& total = stage.accumulators[0];
   std::vector<Output> outputs = stage.outputs;
   for (Output& output : outputs) {
     output.value = Substitute(output.value, total.var, total.init + sum);
   }
-  return rows.point.contains(stage.spatial.back().var)
-             ? EmitOverBoxes(planner, columns, rows, std::move(outputs))
-             : EmitOverBoxes(planner, rows, columns, std::move(outputs));
+  return RowsAreInner(stage, c) ? EmitOverBoxes(planner, columns, rows, std::move(outputs))
+                                : EmitOverBoxes(planner, rows, columns, std::move(outputs));
 }
 
 Axes TasksOver(CpuPlanner& planner, Axes batch, const Box& rows, const Box& columns) {
@@ -111,10 +113,8 @@ Axes TasksOver(CpuPlanner& planner, Axes batch, const Box& rows, const Box& colu
     return planner.Points(box.outer) * static_cast<double>(box.capacity);
   };
   const bool is_tall = points(rows) > 2 * points(columns);
-  for (const Box* box : {is_tall ? &rows : &columns, is_tall ? &columns : &rows}) {
-    batch.insert(batch.end(), box->outer.begin(), box->outer.end());
-  }
-  return batch;
+  return Joined(std::move(batch),
+                is_tall ? Joined(rows.outer, columns.outer) : Joined(columns.outer, rows.outer));
 }
 
 double Imbalance(double tasks) {

@@ -80,6 +80,5 @@ class GpuPlanner : public Planner {
 // The least power of two that is at least `number`, within limits that are powers of two.
 int64_t PowerOfTwoFor(double number, int64_t least, int64_t most);
 
-Axes Joined(Axes first, const Axes& second);
 
 }  // namespace kiln
