@@ -4,6 +4,22 @@
 #include <vector>
 
 namespace kiln {
+namespace {
+
+void AddOperator(Op op, v1::Size& size) { size.add_steps()->set_operator_(Info(op).name); }
+
+// A Size computes in 64 bits. No size overflows 32, but a narrower type may be meant to wrap.
+void AddWrapping(Type type, v1::Size& size) {
+  if (Bits(type) >= 32) return;
+  const int64_t values = int64_t{1} << Bits(type), lowest = IsSigned(type) ? -values / 2 : 0;
+  for (const auto& [op, operand] :
+       {std::pair(Op::kSub, lowest), {Op::kFloorMod, values}, {Op::kAdd, lowest}}) {
+    size.add_steps()->set_constant(operand);
+    AddOperator(op, size);
+  }
+}
+
+}  // namespace
 
 void WriteSize(Expr expr, const NodeMap<uint32_t>& slots, v1::Size& size) {
   // A call is pushed twice: to have its operands written, and then to be written itself.
@@ -16,9 +32,10 @@ void WriteSize(Expr expr, const NodeMap<uint32_t>& slots, v1::Size& size) {
     } else if (node.Is<Var>()) {
       size.add_steps()->set_slot(slots.at(node));
     } else if (has_operands) {
-      size.add_steps()->set_operator_(Info(Call(node).op()).name);
+      if (!AsCall(node, Op::kCast)) AddOperator(Call(node).op(), size);
+      AddWrapping(node.type(), size);
     } else if (AsCall(node, Op::kCast)) {
-      pending.emplace_back(node.children()[0], false);
+      pending.insert(pending.end(), {{node, true}, {node.children()[0], false}});
     } else {
       pending.insert(pending.end(),
                      {{node, true}, {node.children()[1], false}, {node.children()[0], false}});

@@ -3,10 +3,11 @@
 
 : "${root:?must name the checkout}" "${toolchain:?}" "${output_root:?}" "${reports:?}" "${products:?}"
 
-# The tests that are about the server. The rest of tests/e2e is about the compiler and the clients.
+# The tests that are about the server.
 sanitized_parts=(//tests/server:{parts,daemon,tuning}_test)
 sanitized_files=(tests/e2e/{compiler/test_compile,mesh/test_join}.py
-  tests/e2e/service/test_{access,cache,cluster,dashboard_calls,mailbox}.py
+  tests/e2e/service/test_{access,cache,cluster,dashboard_access,dashboard_calls}.py
+  tests/e2e/service/test_{failover,faults,limits,mailbox}.py
   tests/e2e/service/test_{operation,session,side_calls,weights}.py)
 
 # sanitized_bazel address|thread COMMAND ARGUMENTS...

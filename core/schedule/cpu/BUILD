@@ -28,6 +28,7 @@ cc_library(
     ],
     deps = [
         ":tasks",
+        "//core/ir:statements",
         "//core/passes:declarations",
         "//core/schedule",
     ],

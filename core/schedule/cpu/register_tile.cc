@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
+#include "core/ir/statements.h"
+
 namespace kiln {
 namespace {
 
 constexpr int64_t kMostPackedRows = 12;
-
-Stmt StoreTo(Load element, Expr value) {
-  return MakeAssign(element.buffer(), element.fields().indices, value);
-}
 
 }  // namespace
 
@@ -45,7 +43,7 @@ Stmt RegisterTile::ForEach(absl::FunctionRef<Stmt(const Sum&)> body) const {
 }
 
 Stmt RegisterTile::Set(ForSum value) const {
-  return ForEach([&](const Sum& sum) { return StoreTo(sum.element, value(sum)); });
+  return ForEach([&](const Sum& sum) { return AssignElement(sum.element, value(sum)); });
 }
 
 Stmt RegisterTile::Start(Expr is_first, Expr zero, ForSum kept) const {
@@ -54,7 +52,7 @@ Stmt RegisterTile::Start(Expr is_first, Expr zero, ForSum kept) const {
 }
 
 Stmt RegisterTile::Keep(ForSum kept) const {
-  return ForEach([&](const Sum& sum) { return StoreTo(kept(sum), sum.element); });
+  return ForEach([&](const Sum& sum) { return AssignElement(kept(sum), sum.element); });
 }
 
 }  // namespace kiln

@@ -125,3 +125,17 @@ def test_a_fault_names_the_index_and_leaves_arrays_alone(client, basics):
     assert (caught.value.kind, caught.value.tensors_lost) == ("fault", False)
     assert_array_equal(y, -1)
     assert_array_equal(kept.numpy(), grid())
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("uint8", 200), ("int8", -56), ("int16", 456)])
+def test_a_shape_wraps_as_the_kernels_own_arithmetic_does(client, dtype, length):
+    size = f'T.Cast("int64", T.Cast("{dtype}", n)) + 60'
+    fill = client.compile(f"""
+@T.prim_func
+def fill(n: T.int64, a: T.handle):
+    A = T.match_buffer(a, ({size},), "int64")
+    for i in range({size}):
+        A[i] = i
+""")["fill"]
+    fill(456, a := np.zeros(length + 60, "int64"))
+    assert_array_equal(a, np.arange(length + 60))
