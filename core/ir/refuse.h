@@ -1,4 +1,4 @@
-// Internal to this package.
+// The error of a builder or a reader whose input breaks a rule.
 #pragma once
 
 #include "absl/status/status.h"

@@ -21,5 +21,6 @@ cc_library(
     deps = [
         ":choices",
         "//core/analysis",
+        "//core/ir:statements",
     ],
 )

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/schedule/digits.h"
 #include "core/schedule/stage.h"
 
 namespace kiln {
@@ -12,33 +13,6 @@ namespace {
 constexpr uint32_t kMaxDepth = 512;
 constexpr size_t kMaxLoops = 16;
 constexpr size_t kMaxOutputs = 16;
-
-// It adds `step` to a number for each of its `count` values.
-struct Digit {
-  int64_t step, count;
-};
-
-// Whether a number tells the values of all its digits.
-bool AreApart(std::vector<Digit> digits) {
-  std::ranges::sort(digits, {}, [](Digit digit) { return std::pair(digit.step, digit.count); });
-  WideInt reach = 0;
-  for (const auto [step, count] : digits) {
-    if (step <= reach) return false;
-    reach += WideInt{step} * std::max<int64_t>(count - 1, 0);
-  }
-  return true;
-}
-
-// Whether its constant strides give two indices one element, as a stride of 0 does.
-bool OverlapsItself(Buffer buffer) {
-  std::vector<Digit> digits;
-  for (size_t d = 0; d < buffer.strides().size(); ++d) {
-    const std::optional<int64_t> stride = ConstantInt(buffer.strides()[d]);
-    const int64_t count = ConstantInt(buffer.shape()[d]).value_or(2);
-    if (stride && count > 1) digits.push_back({std::abs(std::max(*stride, -INT64_MAX)), count});
-  }
-  return !AreApart(std::move(digits));
-}
 
 class Extractor {
  public:
@@ -161,15 +135,20 @@ class Extractor {
     const auto uses = [&](Stmt statement) { return Mentions(statement, output.buffer); };
     if (std::ranges::any_of(before_, uses) || std::ranges::any_of(after_, uses)) return false;
     const auto places = [&](Var var) {
-      const auto mentions = [&](Expr expr) { return Mentions(expr, var); };
-      return std::ranges::any_of(output.indices, mentions) ||
-             std::ranges::any_of(output.buffer.shape(), mentions);
+      for (size_t d = 0; d < output.indices.size(); ++d) {
+        const bool moves =
+            Mentions(output.indices[d], var) || Mentions(output.buffer.shape()[d], var);
+        if (moves && !IsInBounds(output, d)) return true;
+      }
+      return false;
     };
+    // With a spatial axis of the same extent, there is no point that has no steps.
     const auto guards = [&](const Axis& axis) {
-      return std::ranges::any_of(Collect<Var>(axis.extent), places) &&
-             simplifier_.Bounds(axis.extent).low < 1;
+      return simplifier_.Bounds(axis.extent).low < 1 &&
+             std::ranges::count(stage_.spatial, axis.extent, &Axis::extent) == 0 &&
+             std::ranges::any_of(Collect<Var>(axis.extent), places);
     };
-    return std::ranges::any_of(stage_.reduce, guards) && !IsInBounds(output);
+    return std::ranges::any_of(stage_.reduce, guards);
   }
 
   // The last dimension in which `axis` moves the first output, and how fast.
@@ -275,13 +254,15 @@ class Extractor {
     return true;
   }
 
+  bool IsInBounds(const Output& output, size_t d) {
+    const Expr index = simplifier_.SimplifyIndex(output.indices[d]);
+    return simplifier_.Bounds(index).low >= 0 &&
+           simplifier_.ProveAtMost(index + 1, output.buffer.shape()[d]);
+  }
+
   bool IsInBounds(const Output& output) {
     for (size_t d = 0; d < output.indices.size(); ++d) {
-      const Expr index = simplifier_.SimplifyIndex(output.indices[d]);
-      if (simplifier_.Bounds(index).low < 0 ||
-          !simplifier_.ProveAtMost(index + 1, output.buffer.shape()[d])) {
-        return false;
-      }
+      if (!IsInBounds(output, d)) return false;
     }
     return true;
   }

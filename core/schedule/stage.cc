@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/ir/statements.h"
+
 namespace kiln {
 namespace {
 
@@ -20,10 +22,7 @@ Node Bundle(Store& store, Nodes expressions) {
   return Tuple::Make(store, {.items = std::move(expressions)});
 }
 
-bool Branches(Expr expr) {
-  return std::ranges::any_of(Collect<Call>(expr),
-                             [](Call call) { return Info(call.op()).effect == Effect::kLazy; });
-}
+bool Branches(Expr expr) { return std::ranges::any_of(Collect<Call>(expr), IsLazy); }
 
 bool MentionsAny(Node root, const Axes& axes) {
   return std::ranges::any_of(axes, [&](const Axis& axis) { return Mentions(root, axis.var); });

@@ -142,6 +142,22 @@ TEST(Schedule, APairwiseTermIsWrittenOutOnlyIfItIsSmall) {
   EXPECT_TRUE(Same(symbolic.RunCompiled({HostTarget()}), symbolic.Interpret(), 1e-5));
 }
 
+TEST(Schedule, ASmallTensorThatTwoAxesIndexMakesNoLargeTable) {
+  const std::string script =
+      Script("X: T.Buffer((120000,)), V: T.Buffer((60000, 256)), Y: T.Buffer((60000, 256))",
+             "for i, c, j in T.grid(60000, 256, 60000):\n"
+             "  Y[i, c] += T.exp(X[i - j + 60000]) * V[j, c]");
+  EXPECT_THAT(Shown(script, "lowered"), AllOf(Not(HasSubstr("table")), Not(HasSubstr("whole_a"))));
+}
+
+TEST(Schedule, AProductIntoPartOfItsOutputIsScheduled) {
+  const std::string script =
+      Script("A: T.Buffer((n, n)), B: T.Buffer((n, n)), C: T.Buffer((m, n))",
+             "for i, j, k in T.grid(n, n, n):\n  C[i, j] += A[i, k] * B[k, j]");
+  EXPECT_THAT(Shown(script, "lowered"), HasSubstr("T.parallel"));
+  EXPECT_TRUE(Kernel(script, {{"n", 9}, {"m", 11}}).AgreesEverywhere(1e-5));
+}
+
 TEST(Schedule, SmallWorkGetsNoThreads) {
   EXPECT_THAT(Shown(Dense(8, 8, 8), "lowered"), Not(HasSubstr("T.parallel")));
 }

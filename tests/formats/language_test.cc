@@ -119,6 +119,15 @@ TEST(Language, AKernelsNameDoesNotChooseTheDialect) {
   ExpectSame(module("allocate"), module("total"));
 }
 
+TEST(Language, ABlockIsClassicWhateverNamesItsModule) {
+  const auto script = [](std::string_view imports, std::string_view t) {
+    return absl::StrCat(imports, "\n@", t, ".prim_func\ndef f(A: ", t, ".Buffer(8)):\n with ", t,
+                        ".block():\n  s = A[0]\n  for i in range(2): s = s + 1.0\n  A[1] = s");
+  };
+  ExpectSame(script("import tvm", "tvm.script.tir"), script("", "T"));
+  ExpectSame(script("from tvm.script import tirx as S", "S"), script("", "T"));
+}
+
 TEST(Language, WhatIsUnderTheMainGuardIsSkipped) {
   ExpectSame(Kernel("pass") + R"(
 if "__main__" == __name__:

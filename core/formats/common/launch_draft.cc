@@ -7,6 +7,7 @@
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
 #include "core/ir/launch.h"
+#include "core/ir/refuse.h"
 #include "core/ir/traversal.h"
 
 namespace kiln {
@@ -41,10 +42,6 @@ constexpr std::string_view kAxes[] = {"x", "y", "z"};
 constexpr IdScope kBlockScopes[] = {kThread, kWarp, kWarpgroup};
 
 const ScopeInfo& InfoOf(IdScope scope) { return kScopes[static_cast<size_t>(scope)]; }
-
-absl::Status Refuse(const auto&... words) {
-  return absl::InvalidArgumentError(absl::StrCat(words...));
-}
 
 Expr Times(Expr a, Expr b) {
   if (ConstantInt(a) == 1 || ConstantInt(b) == 1) return ConstantInt(a) == 1 ? b : a;

@@ -7,14 +7,11 @@
 #include "core/formats/common/python.h"
 #include "core/ir/builder.h"
 #include "core/ir/calls.h"
+#include "core/ir/refuse.h"
 #include "core/ir/traversal.h"
 
 namespace kiln {
 namespace {
-
-absl::Status Refuse(const auto&... words) {
-  return absl::InvalidArgumentError(absl::StrCat(words...));
-}
 
 // Void unless the node is a number or a bool, or a vector of them.
 Type ElementOf(Node node) {

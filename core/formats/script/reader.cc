@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "core/formats/script/functions.h"
 #include "core/formats/script/names.h"
 #include "core/formats/script/statements.h"
@@ -30,7 +31,6 @@ bool Says(std::string_view words, std::string_view text, const SyntaxArena& aren
   return count > 0;
 }
 
-// Not of any object: `cls.block` may be a module's own kernel.
 bool IsMemberOfT(const Syntax& syntax) {
   return syntax.form == Form::kAttribute && syntax[0].text == "T";
 }
@@ -39,9 +39,10 @@ bool IsForkSpelling(const Syntax& syntax) {
   return IsMemberOfT(syntax) && (syntax.text == "function" || syntax.text == "Tensor");
 }
 
-bool IsClassicSpelling(const Syntax& syntax) {
+// `defined` are the source's own functions: `cls.block` may be one.
+bool IsClassicSpelling(const Syntax& syntax, const absl::flat_hash_set<std::string_view>& defined) {
   if (syntax.form == Form::kImport) return syntax.children.back()->text == "tir";
-  if (IsMemberOfT(syntax)) {
+  if (IsMemberOfT(syntax) || (syntax.form == Form::kAttribute && !defined.contains(syntax.text))) {
     return syntax.text == "block" || syntax.text == "block_attr" || syntax.text == "allocate";
   }
   for (size_t i = 0; syntax.form == Form::kDict && i < syntax.children.size(); i += 2) {
@@ -53,10 +54,14 @@ bool IsClassicSpelling(const Syntax& syntax) {
 }
 
 Dialect DialectOf(std::string_view text, const SyntaxArena& arena) {
+  absl::flat_hash_set<std::string_view> defined;
+  for (const Syntax& syntax : arena.nodes) {
+    if (syntax.form == Form::kFunction) defined.insert(syntax.text);
+  }
   bool is_classic = false;
   for (const Syntax& syntax : arena.nodes) {
     if (IsForkSpelling(syntax)) return Dialect::kFork;
-    is_classic = is_classic || IsClassicSpelling(syntax);
+    is_classic = is_classic || IsClassicSpelling(syntax, defined);
   }
   if (Says("tvm_tirx", text, arena)) return Dialect::kFork;
   return is_classic || Says("import tir as T", text, arena) ? Dialect::kClassic : Dialect::kCurrent;

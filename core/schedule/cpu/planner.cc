@@ -79,8 +79,20 @@ bool CpuPlanner::KeepsDivision(const Stage& stage, int64_t divisor, bool is_inne
 }
 
 bool CpuPlanner::CanAffordCopy(Expr part, const Axes& axes, Node root) {
+  constexpr int64_t kMostWindow = 16;
   const Axes own = AxesOf(part, axes);
-  const auto spans = [&](Load access) { return AxesOf(access, own).size() == own.size(); };
+  // In x[i - j], two axes meet one element many times, so the tensor may be small.
+  const auto repeats = [&](Expr index) {
+    const Polynomial form = Index(index);
+    return std::ranges::count_if(own, [&](const Axis& axis) {
+             return std::abs(form.Slope(axis.var).value_or(0).AsConstant().value_or(0)) == 1 &&
+                    Bounds(axis.extent).high > kMostWindow;
+           }) > 1;
+  };
+  const auto spans = [&](Load access) {
+    return AxesOf(access, own).size() == own.size() &&
+           std::ranges::none_of(access.indices(), repeats);
+  };
   return std::ranges::any_of(Collect<Load>(root), spans) ||
          Bounds(Count(own)).high <= kMostBytesOfCopy / Bytes(part.type());
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/analysis/cost.h"
+#include "core/ir/statements.h"
 #include "core/schedule/cpu/group.h"
 #include "core/schedule/cpu/templates.h"
 
@@ -36,7 +37,7 @@ Expr FindRepeatedPart(CpuPlanner& planner, const Stage& stage) {
         planner.CanAffordCopy(node, all, expressions)) {
       found = node;
     }
-    return Info(Call(node).op()).effect != Effect::kLazy;
+    return !IsLazy(node);
   });
   return found;
 }

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "core/ir/statements.h"
+#include "core/schedule/digits.h"
 
 namespace kiln {
 namespace {
@@ -133,11 +134,12 @@ class DependenceTester {
            });
   }
 
-  // The storage as a whole counts as one more dimension.
+  // The storage as a whole counts as one more dimension, and the only one if strides overlap.
   bool InSomeDimension(const std::vector<Load>& accesses,
                        absl::FunctionRef<bool(const Places&)> holds) {
     const Buffer buffer = accesses[0].buffer();
-    for (size_t d = 0; d <= buffer.shape().size(); ++d) {
+    const size_t rank = buffer.shape().size();
+    for (size_t d = OverlapsItself(buffer) ? rank : 0; d <= rank; ++d) {
       Places places;
       for (const Load access : accesses) {
         Nodes indices = access.fields().indices;

@@ -410,6 +410,92 @@ for k in range(7):
     agree(client, script, integers(2, 64), integers(2, 64))
 
 
+@pytest.mark.parametrize(
+    ("body", "kept"),
+    [
+        (
+            """
+for k in range(64):
+    for r in range(5):
+        for t in threads(1):
+            if 2 <= k + r and k + r < 66:
+                S[b, k + r - 2] = A[b, k + r - 2]
+    for t in threads(1):
+        for r in range(5):
+            B[b, k] += T.if_then_else(2 <= k + r and k + r < 66, S[b, k + r - 2], T.float32(0))
+""",
+            5,
+        ),
+        (
+            """
+for k in range(7):
+    for t in threads(32):
+        if t < 10:
+            S[b, 48 - k * 8 + t] = A[b, 48 - k * 8 + t]
+    for t in threads(8):
+        B[b, k * 8 + t] = S[b, 48 - k * 8 + t] + S[b, 48 - k * 8 + t + 2]
+""",
+            10,
+        ),
+    ],
+    ids=["padded", "descending"],
+)
+def test_a_window_that_is_filled_anew_shrinks_despite_its_guard(client, body, kept):
+    script = in_a_block(body)
+    assert re.search(rf"float S_\d+\[{kept}\];", cuda(client, script))
+    agree(client, script, integers(2, 64), integers(2, 64))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        # They take no break.
+        """
+    while True:
+        S[b, t * 3 + T.int32(A[b, 63] > 9)] += 1
+        if S[b, t * 3 + T.int32(A[b, 63] > 9)] > 5:
+            break
+""",
+        # They do their part of a fetch, under an extent or a condition that is loaded.
+        """
+    for k in range(T.int32(A[b, 63] < 9) + 1):
+        for u in threads(64):
+            S[b, u] = A[b, u] + k + 1
+        B[b, t] += S[b, 63 - t]
+""",
+        """
+    flag: T.let = A[b, 63] < 9
+    if flag:
+        for u in threads(64):
+            S[b, u] = A[b, u] + 1
+        B[b, t] += S[b, 63 - t]
+""",
+    ],
+)
+def test_threads_beyond_a_short_loop_keep_up(client, body):
+    script = in_a_block(f"""
+for t in threads(64):
+    S[b, t] = A[b, t]
+for t in threads(16):{body}for t in threads(64):
+    B[b, t] += S[b, 63 - t]
+""")
+    agree(client, script, integers(2, 64), integers(2, 64))
+
+
+def test_steps_that_meet_through_strides_get_no_threads(client):
+    script = """
+@T.prim_func
+def f(A: T.Buffer((4, 8)), B: T.Buffer((1,))):
+    t = T.alloc_buffer((4, 8), strides=(1, 1))
+    for i, j in T.grid(4, 8):
+        t[i, j] = 0.0
+    for i, j in T.grid(4, 8):
+        t[i, j] += A[i, j]
+    B[0] = t[1, 2]
+"""
+    agree(client, script, integers(4, 8), integers(1))
+
+
 def test_each_warp_has_its_own_warp_buffer(client):
     body = """
 for w in T.thread_binding(2, thread="threadIdx.y"):

@@ -154,8 +154,16 @@ class NestBinder {
     const auto& [id, extent] = axes_[tag];
     Stmt body = Substitute(loop.body(), loop.var(), id);
     if (!simplifier_.ProveAtMost(extent, loop.extent())) {
-      body = GuardAround(Lt(id, loop.extent()), body, [&](Stmt inner) {
+      const Expr has_step = Lt(id, loop.extent());
+      const auto is_fetch = [&](Stmt inner) {
         return IsThreadBound(inner) && For(inner).thread() == loop.thread();
+      };
+      Divergence divergence({id});
+      divergence.Learn(body);
+      // A thread with no step must still go where the others all go, to do its part of a fetch.
+      body = GuardAround(has_step, body, is_fetch, [&](Expr value) {
+        return bound[tag] || divergence.Reaches(value) ? has_step
+                                                       : Lt(Like(loop.extent(), 0), loop.extent());
       });
     }
     return Bind(body, bound.set(tag));

@@ -345,17 +345,19 @@ class Compactor {
           const int64_t slide = base.Slope(For(loop).var()).value_or(0).AsConstant().value_or(0);
           if (slide == 0 || std::abs(slide) > used.high - used.low) return false;
           return std::ranges::none_of(stores, [&](const Access& store) {
-            const Polynomial place = simplifier_.Index(IndexOf(store, d)) - base;
-            return MayReachZero(store, slide > 0 ? place - used.low : used.high - place,
+            const Polynomial index = simplifier_.Index(IndexOf(store, d)), place = index - base;
+            return MayReachZero(store, index, slide > 0 ? place - used.low : used.high - place,
                                 For(loop).var());
           });
         });
   }
 
   // False if the store cannot run where `distance` is least, in the second step of `counter`.
-  bool MayReachZero(const Access& store, const Polynomial& distance, Var counter) {
+  bool MayReachZero(const Access& store, const Polynomial& index, const Polynomial& distance,
+                    Var counter) {
     const Expr value = distance.ToExpr(store_);
-    if (simplifier_.Bounds(value).low > 0) return false;
+    // Below zero, its loops overshoot the window, and a condition rightly fails at their end.
+    if (const int64_t least = simplifier_.Bounds(value).low; least != 0) return least < 0;
     NodeMap<Node> corner = {{counter, MakeInt(store_, 1)}};
     for (const Var var : Collect<Var>(value)) {
       const int64_t slope = distance.Slope(var).value_or(0).AsConstant().value_or(0);
@@ -363,7 +365,16 @@ class Compactor {
       if (slope != 0)
         corner.emplace(var, MakeInt(store_, slope > 0 ? range.low : range.high, var.type()));
     }
+    // A bound on the element itself, as at a padded edge, left it out of the step before too.
+    const auto bounds_element = [&](Expr condition) {
+      constexpr Op kOrders[] = {Op::kLt, Op::kLe, Op::kGt, Op::kGe};
+      const Call order = condition.As<Call>();
+      if (!order || std::ranges::count(kOrders, order.op()) == 0) return false;
+      const auto gap = simplifier_.Difference(order.args()[0], order.args()[1]);
+      return gap && ((*gap - index).AsConstant() || (*gap + index).AsConstant());
+    };
     Nodes conditions = store.conditions;
+    std::erase_if(conditions, bounds_element);
     for (const Stmt loop : store.loops) {
       if (loop.Is<For>()) conditions.push_back(Lt(For(loop).var(), For(loop).extent()));
     }

@@ -76,14 +76,23 @@ class Converger {
     return needs;
   }
 
+  // An idle thread takes no break, so it must not vote for a while that only a break ends.
+  static Stmt OpenArm(Expr holds, Stmt arm) {
+    arm = Rewrite(arm, [&](Node node) -> Node {
+      const While loop = node.As<While>();
+      if (!loop || !Any(loop, IsCollective)) return node;
+      return loop.With({Both(holds, loop.condition()), loop.body()});
+    });
+    return GuardAround(holds, arm, IsCollective, [&](Expr) { return holds; });
+  }
+
   Stmt OpenBranch(If branch) {
     const Var holds = MakeVar(store_, "holds", Type::kBool);
     const Stmt otherwise = branch.else_body();
-    const Stmt opened = MakeSeq(
-        store_,
-        {MakeLet(holds, branch.condition(), branch.origin()),
-         GuardAround(holds, branch.then_body(), IsCollective),
-         otherwise ? GuardAround(Apply(Op::kNot, {holds}), otherwise, IsCollective) : Stmt()});
+    const Stmt opened =
+        MakeSeq(store_, {MakeLet(holds, branch.condition(), branch.origin()),
+                         OpenArm(holds, branch.then_body()),
+                         otherwise ? OpenArm(Apply(Op::kNot, {holds}), otherwise) : Stmt()});
     divergence_.Learn(opened);
     return Converge(opened);
   }
@@ -140,7 +149,8 @@ bool Divergence::Reaches(Expr value) const {
          });
 }
 
-Stmt GuardAround(Expr condition, Stmt body, absl::FunctionRef<bool(Stmt)> exempt) {
+Stmt GuardAround(Expr condition, Stmt body, absl::FunctionRef<bool(Stmt)> exempt,
+                 absl::FunctionRef<Expr(Expr)> is_needed) {
   const auto holds_exempt = [&](Stmt statement) {
     return Any(statement, [&](Node node) { return node.Is<AnyStmt>() && exempt(node); });
   };
@@ -148,11 +158,12 @@ Stmt GuardAround(Expr condition, Stmt body, absl::FunctionRef<bool(Stmt)> exempt
   if (exempt(body)) return body;
   const auto guarded = [&](Expr value) {
     const bool is_harmless = (!value.has_load() && !value.may_fault()) || value.type().is_pointer();
-    return is_harmless ? value : Select(condition, value, Like(value, 0));
+    return is_harmless ? value : Select(is_needed(value), value, Like(value, 0));
   };
   if (!body.Is<Seq>()) {
     return MapChildren(body, [&](Node child) {
-      return child.Is<AnyStmt>() ? GuardAround(condition, child, exempt) : guarded(child);
+      return child.Is<AnyStmt>() ? GuardAround(condition, child, exempt, is_needed)
+                                 : guarded(child);
     });
   }
   Nodes statements, run;
@@ -169,8 +180,9 @@ Stmt GuardAround(Expr condition, Stmt body, absl::FunctionRef<bool(Stmt)> exempt
     if (const Let let = statement.As<Let>(); let && !exempt(let)) {
       statements.push_back(let.With({.value = guarded(let.value()), .var = let.var()}));
     } else {
-      statements.push_back(
-          statement.Is<AnyDeclaration>() ? statement : GuardAround(condition, statement, exempt));
+      statements.push_back(statement.Is<AnyDeclaration>()
+                               ? statement
+                               : GuardAround(condition, statement, exempt, is_needed));
     }
   }
   end_run();

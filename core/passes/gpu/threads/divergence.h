@@ -23,8 +23,10 @@ class Divergence {
 };
 
 // `if condition: body`, but for the statements in it that are `exempt`, which every thread reaches.
-// The condition reads no memory.
-Stmt GuardAround(Expr condition, Stmt body, absl::FunctionRef<bool(Stmt)> exempt);
+// The condition reads no memory. A value on the way to an exempt statement, such as a loop's
+// extent, is zero unless the condition that `is_needed` gives for it holds.
+Stmt GuardAround(Expr condition, Stmt body, absl::FunctionRef<bool(Stmt)> exempt,
+                 absl::FunctionRef<Expr(Expr)> is_needed);
 
 // Takes each thread through all the barriers of `body`, and idle through those that a branch, a
 // shorter loop or a jump would have it miss. `divergence` has learnt the body.
