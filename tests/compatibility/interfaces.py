@@ -7,6 +7,7 @@ import re
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Unpack, get_args, get_origin
 
 import json_members
 from kiln._difference import Side
@@ -63,6 +64,8 @@ def python() -> Iterator[str]:
             name, value = f"{package.__name__}.{short}", getattr(package, short)
             has_signature = inspect.isfunction(value) or name in CONSTRUCTED
             yield name + (_signature(value) if has_signature else "")
+            if has_signature:
+                yield from _keywords(name, value)
             if inspect.isclass(value):
                 yield from _members(name, value)
     for name, cls in UNNAMED.items():
@@ -114,6 +117,7 @@ def _members(name: str, cls: type) -> Iterator[str]:
         for member, value in vars(base).items():
             if inspect.isfunction(value) and (_is_public(member) or member == "__call__"):
                 members[member] = _signature(value, is_method=True)
+                yield from _keywords(f"{name}.{member}", value)
             elif inspect.isfunction(value) and member.endswith("__"):
                 members[member] = ""  # Python passes an operator's arguments.
             elif _is_public(member):
@@ -140,6 +144,14 @@ def _signature(function: Callable[..., object], *, is_method: bool = False) -> s
             default = default if isinstance(default, int | float | str) else ...
         parameters.append(parameter.replace(annotation=parameter.empty, default=default))
     return str(inspect.Signature(parameters)).replace("=Ellipsis", "=...")
+
+
+def _keywords(name: str, function: Callable[..., object]) -> Iterator[str]:
+    """Those that a TypedDict gives its `**` parameter, which its signature hides."""
+    for parameter in inspect.signature(function).parameters.values():
+        if get_origin(parameter.annotation) is Unpack:
+            keywords = get_args(parameter.annotation)[0].__annotations__
+            yield from (f"{name} takes {keyword}" for keyword in keywords)
 
 
 def _split(line: str) -> tuple[str, str]:

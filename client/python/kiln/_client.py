@@ -32,6 +32,8 @@ from kiln._tuning import Budget, TunedKernel
 from kiln.v1 import cache_pb2, inspect_pb2, tune_pb2
 from kiln.v1 import service_pb2 as pb
 
+_NO_OPTIONS = Options(opt=2, check=None, fast_math=False, constants=None, dialect=None)
+
 
 def connect(
     address: str | Iterable[str] | None = None,
@@ -147,7 +149,7 @@ class Client:
         request = _tuning.request(budget, entry, arguments, symbols)
         request.forget = forget
         if isinstance(source, Module):
-            if target != "cpu" or options:
+            if target != "cpu" or {**_NO_OPTIONS, **options} != _NO_OPTIONS:
                 raise InvalidArgumentError("a Module brings its own target, options and constants")
             request.handle = source.handle
             response = self._connection.call("Tune", request, tune_pb2.TuneResponse)

@@ -1,5 +1,6 @@
 #include "server/daemon/frontend/logging.h"
 
+#include <cstdlib>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -98,6 +99,8 @@ void StartLogging(const Config& config) {
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
   absl::AddLogSink(sink.get());
+  // gRPC's threads outlive main. Registered after spdlog's logger, this runs before it is freed.
+  std::atexit([] { absl::RemoveLogSink(sink.get()); });
 }
 
 }  // namespace kiln::server

@@ -211,6 +211,12 @@ def test_a_bad_request_names_its_cause(client, options, words):
         client.tune(MATMUL, **{"symbols": SIZES, **options})
 
 
+def test_a_module_takes_no_options_but_the_defaults(client, basics):
+    assert client.tune(basics, forget=True, opt=2, constants=None)
+    with pytest.raises(kiln.InvalidArgumentError, match="brings its own"):
+        client.tune(basics, opt=1)
+
+
 def test_a_kernel_with_no_candidates_is_skipped_and_a_mistake_reported(client):
     (result,) = client.tune(client.compile(scripts.COUNT)).values()
     assert str(result) == "skipped count: its schedule has no other candidates"
