@@ -80,5 +80,4 @@ class GpuPlanner : public Planner {
 // The least power of two that is at least `number`, within limits that are powers of two.
 int64_t PowerOfTwoFor(double number, int64_t least, int64_t most);
 
-
 }  // namespace kiln
