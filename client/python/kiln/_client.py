@@ -32,8 +32,6 @@ from kiln._tuning import Budget, TunedKernel
 from kiln.v1 import cache_pb2, inspect_pb2, tune_pb2
 from kiln.v1 import service_pb2 as pb
 
-_NO_OPTIONS = Options(opt=2, check=None, fast_math=False, constants=None, dialect=None)
-
 
 def connect(
     address: str | Iterable[str] | None = None,
@@ -108,7 +106,10 @@ class Client:
         sent, now or later, so none may change while the module is in use.
         """
         content = _request.read_source(source)
-        fields = content.compile_fields(target, opt, check, fast_math, constants, dialect)
+        options = Options(
+            opt=opt, check=check, fast_math=fast_math, constants=constants, dialect=dialect
+        )
+        fields = content.compile_fields(target, options)
         submission = Submission(
             pb.CompileRequest(**fields), {**content.weights, **by_content(weights)}
         )
@@ -121,7 +122,7 @@ class Client:
     ) -> dict[str, Explanation]:
         """For each kernel, where `compile` would find it, or why it would not. Compiles nothing."""
         content = _request.read_source(source)
-        request = cache_pb2.ExplainRequest(**content.compile_fields(target, **options))
+        request = cache_pb2.ExplainRequest(**content.compile_fields(target, options))
         response = self._connection.call("Explain", request, cache_pb2.ExplainResponse)
         content.raise_for(response.diagnostics)
         return {e.kernel: Explanation._from_message(e, content.name) for e in response.explanations}
@@ -149,13 +150,13 @@ class Client:
         request = _tuning.request(budget, entry, arguments, symbols)
         request.forget = forget
         if isinstance(source, Module):
-            if target != "cpu" or {**_NO_OPTIONS, **options} != _NO_OPTIONS:
+            if target != "cpu" or _request.with_defaults(options) != _request.DEFAULTS:
                 raise InvalidArgumentError("a Module brings its own target, options and constants")
             request.handle = source.handle
             response = self._connection.call("Tune", request, tune_pb2.TuneResponse)
         else:
             content = _request.read_source(source)
-            request.MergeFrom(tune_pb2.TuneRequest(**content.compile_fields(target, **options)))
+            request.MergeFrom(tune_pb2.TuneRequest(**content.compile_fields(target, options)))
             response = self._connection.call("Tune", request, tune_pb2.TuneResponse)
             content.raise_for(response.diagnostics)
         return {kernel.name: TunedKernel._from_message(kernel) for kernel in response.kernels}
@@ -349,7 +350,7 @@ class Client:
         self, source: object, target: Target, options: Options, **what: Any
     ) -> pb.ShowResponse:
         content = _request.read_source(source)
-        request = pb.ShowRequest(**content.compile_fields(target, **options), **what)
+        request = pb.ShowRequest(**content.compile_fields(target, options), **what)
         response = self._connection.call("Show", request, pb.ShowResponse)
         content.raise_for(response.diagnostics)
         return response

@@ -39,13 +39,23 @@ _CHECKS = {
 
 
 class Options(TypedDict, total=False):
-    """What `Source.compile_fields` takes."""
+    """The keywords of `Client.compile` that other calls take too."""
 
     opt: int
     check: Check | None
     fast_math: bool
     constants: Constants | None
     dialect: Dialect | None
+
+
+DEFAULTS = Options(opt=2, check=None, fast_math=False, constants=None, dialect=None)
+
+
+def with_defaults(options: Options) -> Options:
+    for name in options:
+        if name not in DEFAULTS:
+            raise TypeError(f"no option {name!r}; there are {', '.join(DEFAULTS)}")
+    return DEFAULTS | options
 
 
 @dataclass(slots=True)
@@ -70,20 +80,13 @@ class Source:
             message.dialect = _DIALECTS[dialect]
         return message
 
-    def compile_fields(
-        self,
-        target: Target,
-        opt: int = 2,
-        check: Check | None = None,
-        fast_math: bool = False,
-        constants: Constants | None = None,
-        dialect: Dialect | None = None,
-    ) -> dict[str, Any]:
+    def compile_fields(self, target: Target, options: Options) -> dict[str, Any]:
         """Those that a CompileRequest shares with every other request that may compile."""
+        options = with_defaults(options)
         return {
-            "source": self.message(constants, dialect),
+            "source": self.message(options["constants"], options["dialect"]),
             "target": target_text(target),
-            "options": _options(opt, check, fast_math),
+            "options": _options(options["opt"], options["check"], options["fast_math"]),
         }
 
     def locate(self, diagnostics: Iterable[kernel_pb2.Diagnostic]) -> list[Diagnostic]:

@@ -67,6 +67,12 @@ def test_a_bad_option_is_named(client, options, word):
         client.compile(scripts.BASICS, **options)
 
 
+@pytest.mark.parametrize("call", ["explain", "tune", "show", "passes"])
+def test_a_mistyped_option_is_refused(client, call):
+    with pytest.raises(TypeError, match=r"^no option 'fastmath'; there are .*fast_math"):
+        getattr(client, call)(scripts.BASICS, fastmath=True)
+
+
 def test_options_enter_the_key_with_their_defaults_filled_in(client):
     def key(**options):
         return client.compile(scripts.fill(1), **options)["fill"].key
