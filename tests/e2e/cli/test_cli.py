@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+import socket
 import struct
 from pathlib import Path
 
@@ -38,6 +40,15 @@ def test_compile_prints_the_handle_and_origins(cli, client):
 def test_a_dash_is_standard_input(cli, shared_daemon):
     piped = run_kiln("fmt", "-", "--address", shared_daemon.address, input=scripts.BASICS)
     assert piped.stdout == cli("fmt basics.py")
+
+
+def test_the_standard_input_may_be_a_socket(client):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(scripts.BASICS.encode())
+        ours.shutdown(socket.SHUT_WR)
+        result = run_kiln("fmt", "-", "--address", client.address, stdin=theirs)
+    assert result.stdout == client.format(scripts.BASICS)
 
 
 def test_run_allocates_outputs_and_summarises_them(cli):
@@ -106,6 +117,17 @@ def test_json_errors_are_structured(cli):
     (diagnostic,) = cli("compile wrong.py --json", 3)["error"]["diagnostics"]
     assert (diagnostic["line"], diagnostic["column"]) == (3, 12)
     assert cli("run basics.py --entry ramp --json", 4)["error"]["kind"] == "bad_argument"
+
+
+def test_json_is_utf8_whatever_a_path_holds(tmp_path):
+    result = run_kiln("fmt", tmp_path / os.fsdecode(b"\xe9.py"), "--json", errors="replace")
+    assert json.loads(result.stdout)["error"]["message"].endswith(
+        "\\xe9.py: No such file or directory"
+    )
+
+
+def test_a_timeout_takes_the_units_of_a_budget(cli):
+    assert cli("run basics.py --entry spin --timeout 50ms --json", 4)["error"]["kind"] == "deadline"
 
 
 def test_a_failed_run_keeps_the_old_output(cli):

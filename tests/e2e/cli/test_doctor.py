@@ -5,7 +5,7 @@ import subprocess
 import tomllib
 
 from checkout import ROOT
-from processes import run_kiln
+from processes import install, run_kiln
 
 
 def examine(*flags, code=0):
@@ -50,6 +50,18 @@ def test_the_daemons_own_findings_are_shown(start_daemon, valkey):
     assert verdicts(examine("--address", daemon.address))["cluster"] == "ok"
     valkey.kill()
     assert verdicts(examine("--address", daemon.address))["cluster"] == "warning"
+
+
+def test_a_daemon_surveys_meshes_only_once(start_daemon, tmp_path):
+    kilnd = install(tmp_path / "bin")
+    surveyed, fresh = (start_daemon("--cache-only", program=kilnd) for _ in range(2))
+
+    def meshes(daemon):
+        return verdicts(examine("--address", daemon.address))["mesh"]
+
+    assert meshes(surveyed) == "ok"
+    kilnd.with_name("kiln-executor").chmod(0o644)
+    assert (meshes(surveyed), meshes(fresh)) == ("ok", "warning")
 
 
 def test_the_version_is_the_projects():

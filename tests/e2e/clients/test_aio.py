@@ -70,6 +70,13 @@ async def test_a_program_takes_and_gives_its_tensors(shared_daemon):
 
 
 @in_a_loop
+async def test_a_call_takes_its_objects_by_keyword(shared_daemon):
+    async with kiln.aio.connect(shared_daemon.address) as client:
+        module = await client.compile(scripts.fill(1))
+        assert list(await client.tune(source=module, forget=True)) == ["fill"]
+
+
+@in_a_loop
 async def test_errors_are_the_same_and_leave_it_usable(shared_daemon, tmp_path):
     with pytest.raises(kiln.UnavailableError):
         await kiln.aio.connect(f"unix:{tmp_path}/none")

@@ -12,6 +12,7 @@ import pytest
 
 import kiln
 import scripts
+from kiln.v1 import library_pb2
 from processes import free_port, kill, output_of, python, run_kiln
 
 
@@ -79,6 +80,15 @@ def test_proxy_variables_divert_nothing(tcp_daemon, monkeypatch, silent_address)
         monkeypatch.delenv(name, raising=False)
     assert tcp_daemon.status().pid == tcp_daemon.pid
     assert run_kiln("status", "--address", tcp_daemon.address).returncode == 0
+
+
+def test_a_stream_that_starts_as_its_client_closes_raises_kilns_error(client):
+    channel = client._connection._channel
+    client.close()
+    with pytest.raises(kiln.UnavailableError, match="closed"):
+        next(channel.session(iter(())))
+    with pytest.raises(kiln.UnavailableError, match="closed"):
+        channel.link(library_pb2.LinkRequest(), print)
 
 
 def test_a_forked_child_fails_at_once_or_connects(shared_daemon):
