@@ -98,8 +98,7 @@ def f(a: T.handle, b: T.handle):
 )");
   for (const std::string_view script : {
            "n = TypeVar('n')\n@T.prim_func\ndef f(A: T.Buffer((n * 2,)), B: T.Buffer(n)): ...",
-           "n = T.Var('len', 'int64')\n@T.prim_func\ndef f(A: T.Buffer(n * 2), B: T.Buffer(n)): "
-           "...",
+           "n = T.Var('m', 'int64')\n@T.prim_func\ndef f(A: T.Buffer(n * 2), B: T.Buffer(n)): ...",
            "@T.prim_func\ndef f[n](A: T.Buffer((n * 2,)), B: T.Buffer((n,))): pass",
            "@T.prim_func\ndef f(A: T.Buffer(('n * 2',)), B: T.Buffer((n,))): pass",
            "@T.prim_func\ndef f(A: T.Buffer((n * 2,)), B: T.Buffer(('n',))): n = T.int64()",
