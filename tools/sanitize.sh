@@ -8,7 +8,7 @@ sanitized_parts=(//tests/server:{parts,daemon,tuning}_test)
 sanitized_files=(tests/e2e/{compiler/test_compile,mesh/test_join}.py
   tests/e2e/service/test_{access,cache,cluster,dashboard_access,dashboard_calls}.py
   tests/e2e/service/test_{failover,faults,limits,mailbox}.py
-  tests/e2e/service/test_{operation,session,side_calls,weights}.py)
+  tests/e2e/service/test_{operation,pitfalls,session,side_calls,tune,weights}.py)
 
 # sanitized_bazel address|thread COMMAND ARGUMENTS...
 sanitized_bazel() (

@@ -159,6 +159,7 @@ def test_a_tenants_sessions_are_its_own(start_shared):
         assert second.tensor(np.ones(1)).numpy() == held.numpy()
 
 
+@pytest.mark.unsanitized  # ASan keeps what the daemon has freed.
 def test_the_tenant_that_holds_the_most_pays_for_a_lack_of_memory(start_shared):
     _, connect = start_shared("--total-memory", "400M")
     with contextlib.ExitStack() as stack:
