@@ -15,10 +15,12 @@ from workload import check, source
 
 KERNELS_A_SESSION = 5
 WORKERS = 2
-# Of the run, in which the caches and the pools fill.
-WARM_UP = 0.2
+# Of the run, in which the caches and the pools fill. The last is the ledger, at 4,096 kernels.
+WARM_UP = 0.5
 # About a tenth of what the run writes.
 DISK_BYTES_A_KERNEL = 400
+# Larger caches leave more free space in the heaps, which would pass for a leak as it is touched.
+LARGEST_BUDGET = 2_000_000
 
 
 class Usage(NamedTuple):
@@ -93,11 +95,11 @@ def compare(before, after):
 def main():
     parser = argparse.ArgumentParser("./dev soak growth", description=__doc__)
     parser.add_argument(
-        "sessions", type=int, nargs="?", default=1000, help=f"of {KERNELS_A_SESSION} kernels each"
+        "sessions", type=int, nargs="?", default=2000, help=f"of {KERNELS_A_SESSION} kernels each"
     )
     sessions = parser.parse_args().sessions
     kernels, warm = sessions * KERNELS_A_SESSION, int(sessions * WARM_UP)
-    budget = kernels * DISK_BYTES_A_KERNEL
+    budget = min(kernels * DISK_BYTES_A_KERNEL, LARGEST_BUDGET)
 
     with contextlib.ExitStack() as stack:
         directory = Path(
